@@ -1,0 +1,35 @@
+"""HTTP basics for the programs that call the manager."""
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from shared.version import VERSION
+
+
+def open_session(url: str) -> requests.Session:
+    """Reads proxy and CA settings once, where requests would read them, and ~/.netrc, on every call."""
+    session = requests.Session()
+    settings = session.merge_environment_settings(url, {}, None, None, None)
+    session.proxies, session.verify = settings["proxies"], settings["verify"]
+    session.trust_env = False
+    session.headers["User-Agent"] = f"cicd/{VERSION}"
+    session.mount(url, HTTPAdapter(pool_maxsize=256))
+    return session
+
+
+def describe_failure(url: str, error: BaseException) -> str:
+    """Names the root cause, which requests wraps several times."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return f"Cannot reach the manager at {url}: {getattr(error, 'strerror', None) or error}"
+
+
+def error_of(response: requests.Response) -> tuple[str, str]:
+    """The code and message of an error reply. The code is empty if the manager did not write it."""
+    try:
+        error = response.json()["error"]
+        return str(error["code"]), str(error["message"])
+    except (ValueError, KeyError, TypeError):
+        moved = f", pointing to {response.headers['Location']}" if response.is_redirect else ""
+        address = response.url.partition("?")[0]
+        return "", f"{address} answered {response.status_code} {response.reason}{moved}, and not as a manager does"

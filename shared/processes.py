@@ -1,0 +1,195 @@
+"""Runs a command in a session of its own, and can end everything that it started."""
+
+import os
+import secrets
+import select
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+# Inherited by every descendant, so that one which leaves the session can still be found.
+TAG_VARIABLE = "CICD_PROCESS_TAG"
+GRACE_SECONDS = 5
+_CHECK_SECONDS = 0.05
+_READ_BYTES = 1 << 16
+
+
+class Stopped(Exception):
+    """The work was told to stop, and has."""
+
+
+class TimedOut(Exception):
+    """The command ran past its time limit, and was ended."""
+
+
+def host_environment() -> dict[str, str]:
+    """This process's environment without the runner's own settings."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("CICD_")}
+
+
+@dataclass(frozen=True)
+class _Tree:
+    tag: str
+    session: int | None
+
+    def members(self, bystanders: Collection[int]) -> set[psutil.Process]:
+        found = set()
+        for pid in set(psutil.pids()).difference(bystanders):
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if os.getsid(pid) == self.session or process.environ().get(TAG_VARIABLE) == self.tag:
+                    found |= {process, *process.children(recursive=True)}
+        return found
+
+    def end(self, bystanders: Collection[int] = (), meanwhile: Callable[[], object] = lambda: time.sleep(0.01)) -> None:
+        """SIGTERM, then SIGKILL after the grace period, until nothing is left that we may signal."""
+        kill_at = time.monotonic() + GRACE_SECONDS
+        signaled: set[psutil.Process] = set()
+        while time.monotonic() < kill_at + GRACE_SECONDS:
+            alive = set(filter(_is_alive, signaled | self.members(bystanders)))
+            if not alive:
+                return
+            for process in alive:
+                with suppress(psutil.Error):
+                    if time.monotonic() > kill_at:
+                        process.kill()
+                    elif process not in signaled:
+                        process.terminate()
+            signaled = alive
+            meanwhile()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Supervisor:
+    """Keeps a record of each running command, so that a successor can end what a crash left behind."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def end_leftovers(self) -> int:
+        records = list(self._folder.iterdir())
+        for record in records:
+            _Tree(record.name, _recorded_session(record.read_text())).end()
+            record.unlink()
+        return len(records)
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        on_output: Callable[[bytes], None],
+        stop: threading.Event,
+        timeout: float,
+        stdin: IO[bytes] | int = subprocess.DEVNULL,
+        stderr: IO[bytes] | int = subprocess.STDOUT,
+    ) -> int:
+        """Returns the exit code once the command has exited and nothing that it started is left."""
+        if stop.is_set():
+            raise Stopped
+        bystanders = set(psutil.pids())
+        with self._record() as record:
+            process = subprocess.Popen(
+                arguments,
+                cwd=cwd,
+                env={**env, TAG_VARIABLE: record.name},
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            )
+            with process:
+                output = Output(process, on_output)
+                try:
+                    with suppress(OSError, psutil.Error):  # on a full disk the tag alone has to do
+                        record.write_text(f"{process.pid} {psutil.Process(process.pid).create_time()}")
+                    code = output.follow(stop, time.monotonic() + timeout)
+                except BaseException:
+                    bystanders = set()  # in a long run, their ids may have been reused
+                    raise
+                finally:
+                    _Tree(record.name, process.pid).end(bystanders, output.read_or_wait)
+                    output.drain()
+        return code
+
+    @contextmanager
+    def _record(self) -> Iterator[Path]:
+        record = self._folder / secrets.token_hex(12)
+        record.touch()
+        try:
+            yield record
+        finally:
+            record.unlink(missing_ok=True)
+
+
+def _recorded_session(record: str) -> int | None:
+    """The recorded session, unless its id now belongs to someone else."""
+    if not record:
+        return None
+    pid, started = record.split()
+    try:
+        ours = abs(psutil.Process(int(pid)).create_time() - float(started)) < 2
+    except psutil.Error:
+        return None
+    return int(pid) if ours else None
+
+
+class Output:
+    """Passes on what a process prints."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", on_output: Callable[[bytes], None]) -> None:
+        assert process.stdout
+        self._process = process
+        self._on_output = on_output
+        self._pipe = process.stdout.fileno()
+        self._poller = select.poll()
+        self._poller.register(self._pipe, select.POLLIN)
+        self._closed = False
+
+    def follow(self, stop: threading.Event, deadline: float) -> int:
+        """Reads until the command exits. A background child that still holds the pipe is not waited for."""
+        pause = 0.0001
+        while (code := self._process.poll()) is None:
+            if stop.is_set():
+                raise Stopped
+            if time.monotonic() > deadline:
+                raise TimedOut
+            if self._closed:  # the exit usually follows within microseconds
+                time.sleep(pause)
+                pause = min(pause * 2, _CHECK_SECONDS)
+            else:
+                self._read(_CHECK_SECONDS)
+        return code
+
+    def read_or_wait(self) -> None:
+        if not self._read(0):
+            time.sleep(0.01)
+
+    def drain(self) -> None:
+        deadline = time.monotonic() + GRACE_SECONDS  # a survivor, such as one under sudo, could write for ever
+        while self._read(0) and time.monotonic() < deadline:
+            pass
+
+    def _read(self, wait_seconds: float) -> bool:
+        if self._closed or not self._poller.poll(wait_seconds * 1000):
+            return False
+        data = os.read(self._pipe, _READ_BYTES)
+        self._closed = not data
+        if data:
+            self._on_output(data)
+        return bool(data)

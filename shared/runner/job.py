@@ -1,0 +1,86 @@
+"""One acknowledged command that works on a task."""
+
+import errno
+import logging
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from shared.errors import describe_os_error
+from shared.processes import Stopped, Supervisor
+from shared.protocol import Outcome
+from shared.runner.client import Dismissed, ManagerClient, Refused
+from shared.runner.outbox import Stream
+
+log = logging.getLogger(__name__)
+
+
+class Failure(Exception):
+    """The work failed in a way that its owner can act on. `reason` is a stable code."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: Outcome
+    reason: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class JobContext:
+    command_id: int
+    client: ManagerClient
+    supervisor: Supervisor
+    reports: Stream
+    stop: threading.Event  # the task is canceled, or no longer ours
+    halted: threading.Event  # the process is about to exit
+
+
+class Job(ABC):
+    """Checked before the command is acknowledged, and run in a thread of its own after."""
+
+    cancelable = True
+
+    def __init__(self, task_id: int) -> None:
+        self.task_id = task_id
+
+    @abstractmethod
+    def perform(self, context: JobContext) -> str:
+        """Does the work and returns the message of its success."""
+
+    @abstractmethod
+    def report(self, context: JobContext, ending: Ending) -> None:
+        """Flushes the log and adds the result."""
+
+    def run(self, context: JobContext) -> None:
+        try:
+            ending = Ending("success", None, self.perform(context))
+        except Dismissed:
+            return
+        except Exception as error:
+            ending = ending_for(error)
+        # Work that was broken off because this process must go gets no result: the manager fails it
+        # when a successor registers without it.
+        if ending.outcome == "success" or not context.halted.is_set():
+            self.report(context, ending)
+
+
+def ending_for(error: Exception) -> Ending:
+    if isinstance(error, Stopped):
+        return Ending("canceled", "canceled", str(error) or "Canceled.")
+    if isinstance(error, Failure):
+        return Ending("failed", error.reason, str(error))
+    if isinstance(error, Refused):
+        return Ending("failed", error.code, str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Ending(
+            "failed", "disk_full", f"The runner's disk is full ({describe_os_error(error)}). Free some space."
+        )
+    if isinstance(error, OSError):
+        return Ending("failed", "runner_error", f"The runner could not work with {describe_os_error(error)}.")
+    log.error("A job failed unexpectedly", exc_info=error)
+    return Ending("failed", "runner_error", f"The runner failed unexpectedly ({error!r}). Its own log has the details.")

@@ -1,0 +1,87 @@
+"""Validates a model and says, for each wrong field, what is wrong and how to mend it."""
+
+import difflib
+import re
+import reprlib
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+Model = TypeVar("Model", bound=BaseModel)
+Location = tuple[int | str, ...]
+
+MAX_REPORTED = 20
+_WORDING = {
+    "missing": "is required",
+    "model_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of keys to values",
+    "list_type": "must be a list, such as [a, b]",
+    "string_type": "must be text; put it in quotes if it starts with [ or { or contains ': '",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "int_from_float": "must be a whole number",
+    "float_type": "must be a number",
+    "float_parsing": "must be a number",
+}
+
+
+class Invalid(Exception):
+    """`fields` maps a path such as `steps[0].run` to what is wrong there."""
+
+    def __init__(self, fields: dict[str, str]) -> None:
+        self.fields = fields
+        self.lines = [f"{path}: {problem}" if path else problem for path, problem in fields.items()]
+        super().__init__("; ".join(self.lines))
+
+
+def validate(model: type[Model], data: Any, context: Any = None) -> Model:
+    try:
+        return model.model_validate(data, by_name=False, context=context)
+    except ValidationError as error:
+        mistakes = error.errors(include_url=False)[:MAX_REPORTED]
+        raise Invalid({_path(mistake["loc"]): _explain(model, mistake) for mistake in mistakes}) from None
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """Ends a message about an unknown word with the nearest known one, or else with what is known."""
+    nearest = difflib.get_close_matches(word[:100], known, n=1)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"known are {', '.join(known[:30])}" if known else "there are none"
+
+
+def _path(location: Location) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in location if part != "[key]")
+    return "".join(parts).removeprefix(".")
+
+
+def _explain(model: type[BaseModel], mistake: ErrorDetails) -> str:
+    kind = mistake["type"]
+    if kind == "extra_forbidden":
+        *parent, key = mistake["loc"]
+        return f"unknown key; {suggest(str(key), _keys_at(model, tuple(parent)))}"
+    if kind in ("too_short", "string_too_short") and mistake["ctx"]["min_length"] == 1:
+        return "must not be empty"
+    if kind == "value_error":
+        return str(mistake["ctx"]["error"])
+    text = _WORDING.get(kind) or re.sub(r"^\w+ should", "must", mistake["msg"]).replace(" after validation", "")
+    # Only numbers and choices are echoed: other values may be secrets.
+    echo = kind in ("literal_error", "bool_parsing", "int_parsing", "float_parsing")
+    return f"{text}, not {reprlib.repr(mistake['input'])}" if echo else text
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    for index, part in enumerate(location):
+        if part in fields and (inner := _model_within(fields[str(part)].annotation)):
+            return _keys_at(inner, location[index + 1 :])
+    return list(fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if arguments := get_args(annotation):
+        return next(filter(None, map(_model_within, arguments)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
