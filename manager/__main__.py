@@ -1,0 +1,3 @@
+from manager.cli import main
+
+main(prog_name="cicd-manager")

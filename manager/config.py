@@ -1,0 +1,172 @@
+"""The manager's config file."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+
+from shared.config import ConfigPath, LogConfig, Section, check_http_url, load_config, resolve_path, section
+from shared.models import Line, Seconds, Word
+
+CONFIG_VARIABLE = "CICD_CONFIG"
+DEFAULT_PORT = 9866
+MIN_SECRET_CHARACTERS = 32
+_VARIABLES = {
+    "CICD_DATABASE_URL": ("database", "url"),
+    "CICD_JWT_SECRET": ("auth", "jwtSecret"),
+    "CICD_ENCRYPT_KEY": ("auth", "encryptKey"),
+}
+
+
+@dataclass(frozen=True)
+class MysqlAddress:
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    database: str
+
+    def __str__(self) -> str:
+        return f"mysql://{self.user}@{self.host}:{self.port}/{self.database}"
+
+
+def _parse_database_url(url: Any, info: ValidationInfo) -> Path | MysqlAddress:
+    url = str(url).strip()
+    if url.startswith("sqlite:///") and url.removeprefix("sqlite:///") not in ("", ":memory:"):
+        return resolve_path(Path(url.removeprefix("sqlite:///")), info)
+    try:
+        parts = urlsplit(url)
+        database = unquote(parts.path.removeprefix("/"))
+        if parts.scheme == "mysql" and parts.hostname and parts.username and database and not parts.query:
+            user, password = unquote(parts.username), unquote(parts.password or "")
+            return MysqlAddress(parts.hostname, parts.port or 3306, user, password, database)
+    except ValueError:
+        pass
+    raise ValueError(
+        "must be sqlite:///path/to/file.db or mysql://user:password@host:3306/database; "
+        "percent-encode / ? # and % in a password"
+    )
+
+
+def _check_secret(secret: str) -> str:
+    if len(secret) < MIN_SECRET_CHARACTERS:
+        raise ValueError(
+            f"needs {MIN_SECRET_CHARACTERS} characters or more; there is no default. "
+            "`cicd-manager init` writes a config with generated secrets"
+        )
+    return secret
+
+
+Secret = Annotated[Line, AfterValidator(_check_secret)]
+Positive = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class ServerConfig(Section):
+    host: Annotated[Word, Field(min_length=1)] = "127.0.0.1"
+    port: int = Field(default=DEFAULT_PORT, ge=1, le=65_535)
+    base_url: Annotated[Line, AfterValidator(lambda url: url and check_http_url(url).rstrip("/"))] = ""
+    workers: int = Field(default=0, ge=0, le=256)
+    language: Literal["en", "zh-CN"] = "en"
+    trusted_proxies: int = Field(default=0, ge=0, le=10)
+
+    @property
+    def bind(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class DatabaseConfig(Section):
+    url: Annotated[Path | MysqlAddress, PlainValidator(_parse_database_url)] = Field(
+        default_factory=lambda: "sqlite:///data/cicd.db"  # type: ignore[assignment]
+    )
+
+
+class AuthConfig(Section):
+    jwt_secret: Secret = Field(default="", repr=False)
+    encrypt_key: Secret = Field(default="", repr=False)
+    scope_cache_seconds: int = Field(default=0, ge=0)
+
+
+class S3Config(Section):
+    endpoint: Line = ""
+    bucket: Line = ""
+    access_key: Line = ""
+    secret_key: Line = Field(default="", repr=False)
+    secure: bool = True
+    region: Line = ""
+
+
+class StorageConfig(Section):
+    artifact: Literal["local"] = "local"
+    relay: Literal["local"] = "local"
+    dir: ConfigPath = Path("data/artifacts")
+    s3: S3Config = section()
+    max_artifact_megabytes: Positive = 20_480
+
+
+class ClusterConfig(Section):
+    lease_seconds: Annotated[int, AfterValidator(lambda seconds: seconds if seconds > 0 else 30)] = 30
+    instance_id: Word = ""
+    ip: Word = ""
+
+
+class AgentConfig(Section):
+    heartbeat_timeout_seconds: Seconds = 30
+    command_wait_seconds: float = Field(default=25, ge=1, le=60)
+    command_expire_minutes: Seconds = 10
+    probe_timeout_seconds: Seconds = 45
+    dispatch_interval_seconds: Seconds = 1
+    dispatch_batch_size: Positive = 50
+    queue_limit: Positive = 50
+    task_retention_days: int = Field(default=30, ge=0)
+    relay_dir: ConfigPath = Path("work/relay")
+    relay_timeout_seconds: Seconds = 600
+    relay_retention_minutes: Seconds = 180
+    lost_task_seconds: Seconds = 300
+    max_log_megabytes: Positive = 1024
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """Three beats fit in the shorter timeout, so that one lost beat never counts as silence."""
+        return min(10, self.heartbeat_timeout_seconds / 3, self.lost_task_seconds / 3)
+
+
+class ManagerConfig(Section):
+    server: ServerConfig = section()
+    database: DatabaseConfig = section()
+    auth: AuthConfig = section()
+    storage: StorageConfig = section()
+    cluster: ClusterConfig = section()
+    agent: AgentConfig = section()
+    log: LogConfig = section()
+
+    @model_validator(mode="after")
+    def _check_across_sections(self) -> "ManagerConfig":
+        if isinstance(self.database.url, Path) and self.server.workers > 1:
+            raise ValueError("server.workers: SQLite takes only 1; set it to 1, or point database.url at MySQL")
+        if self.storage.dir == self.agent.relay_dir:
+            raise ValueError("agent.relayDir: must not be the same folder as storage.dir")
+        return self
+
+    @property
+    def worker_count(self) -> int:
+        if isinstance(self.database.url, Path):
+            return 1
+        return self.server.workers or min(os.cpu_count() or 1, 4)
+
+
+def load_manager_config(path: Path) -> ManagerConfig:
+    return load_config(ManagerConfig, path, _VARIABLES)
+
+
+def default_config_path() -> Path:
+    return Path(os.environ.get(CONFIG_VARIABLE) or "config.yaml")
+
+
+@cache
+def process_config() -> ManagerConfig:
+    """Read once by gunicorn's master. Workers inherit it, so a restarted one never sees an edited file."""
+    return load_manager_config(default_config_path())

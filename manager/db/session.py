@@ -1,0 +1,104 @@
+"""What a store function is given: statements on one connection."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from manager.db.dialect import Dialect, Fault
+
+Row = dict[str, Any]
+Record = TypeVar("Record")
+
+
+class _Now:
+    """As a value of `insert` or `update`: the database's clock."""
+
+
+NOW = _Now()
+
+
+class Duplicate(Exception):
+    """A unique key refused the statement. The transaction can go on."""
+
+
+@cache
+def columns(record: type, table: str = "") -> str:
+    """Naming the columns keeps this release working after a later one has added some."""
+    prefix = f"{table}." if table else ""
+    return ", ".join(prefix + field.name for field in dataclasses.fields(record))
+
+
+def marks(values: Collection[Any]) -> str:
+    """Placeholders for `IN (...)`, which must not be empty."""
+    return ", ".join("?" * len(values)) or "NULL"
+
+
+class Reader:
+    def __init__(self, connection: Any, dialect: Dialect) -> None:
+        self._cursor = connection.cursor()
+        self._dialect = dialect
+
+    def _run(self, sql: str, values: tuple[Any, ...]) -> Any:
+        self._cursor.execute(self._dialect.translate(sql), values)
+        return self._cursor
+
+    def rows(self, sql: str, *values: Any) -> list[Row]:
+        cursor = self._run(sql, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def row(self, sql: str, *values: Any) -> Row | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self._run(sql, values).fetchall()]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        return next(iter(self.column(sql, *values)), None)
+
+    def records(self, record: type[Record], sql: str, *values: Any) -> list[Record]:
+        """The statement must select the record's fields, in their order."""
+        return [record(*row) for row in self._run(sql, values).fetchall()]
+
+    def record(self, record: type[Record], sql: str, *values: Any) -> Record | None:
+        return next(iter(self.records(record, sql, *values)), None)
+
+    def now(self) -> int:
+        return int(self.value("SELECT NOW_MS()"))
+
+
+class Transaction(Reader):
+    def __init__(self, connection: Any, dialect: Dialect) -> None:
+        super().__init__(connection, dialect)
+        self.topics: set[str] = set()
+
+    def execute(self, sql: str, *values: Any) -> int:
+        """Returns how many rows matched."""
+        try:
+            return int(self._run(sql, values).rowcount)
+        except self._dialect.errors as error:
+            if self._dialect.classify(error) is Fault.DUPLICATE:
+                raise Duplicate from error
+            raise
+
+    def insert(self, table: str, **values: Any) -> int:
+        """Returns the new row's id."""
+        expressions, bound = _bind(values)
+        self.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join(expressions)})", *bound)
+        return int(self._cursor.lastrowid or 0)
+
+    def update(self, table: str, row_id: int, /, **values: Any) -> None:
+        if values:
+            expressions, bound = _bind(values)
+            assignments = ", ".join(map(" = ".join, zip(values, expressions, strict=True)))
+            self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *bound, row_id)
+
+    def wake(self, *topics: str) -> None:
+        """Wakes those who wait for these topics, in every process, if the transaction commits."""
+        self.topics.update(topics)
+
+
+def _bind(values: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
+    expressions = ["NOW_MS()" if value is NOW else "?" for value in values.values()]
+    return expressions, [value for value in values.values() if value is not NOW]

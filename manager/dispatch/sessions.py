@@ -1,0 +1,95 @@
+"""Registration, heartbeats and acknowledgements."""
+
+import json
+import secrets
+from typing import Any
+
+from manager.config import AgentConfig
+from manager.db.session import NOW, Transaction
+from manager.db.wakeups import DISPATCH, runner_topic
+from manager.dispatch import recovery
+from manager.errors import Conflict, Forbidden
+from manager.runners import commands
+from manager.runners.admin import DESCRIBED
+from manager.runners.store import Runner
+from manager.tasks.ownership import own_command
+from manager.tasks.store import tasks_to_stop
+from manager.web.replies import rfc3339
+from shared.protocol import PROTOCOL_VERSION, Ack, Heartbeat, Register, Registered
+
+_HEARD = {"online_at": NOW, "last_heartbeat_at": NOW}
+
+
+def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | None, config: AgentConfig) -> Registered:
+    _check_compatible(runner, call)
+    session = secrets.token_hex(16)
+    described = call.model_dump(mode="json") | {"ip": call.ip or source_ip}
+    values: dict[str, Any] = {"description": json.dumps({key: described[key] for key in DESCRIBED})}
+    if call.labels is not None:
+        values["labels"] = json.dumps(call.labels)
+    if call.capacity is not None and runner.kind == "agent":
+        values["capacity"] = call.capacity
+    tx.update("agent", runner.id, session=session, declining=None, **_HEARD, **values)
+    for command in commands.acked_commands_of_runner(tx, runner.id):
+        if call.running_commands is not None:
+            survived = command.id in call.running_commands
+        else:
+            survived = command.task_id in (call.running_tasks or [])
+        if not survived:
+            message = f"The {runner.kind} {runner.name} was restarted while it worked on this task. Retry the task."
+            recovery.abandon(tx, command, "agent_restarted", message)
+    commands.offer_again_now(tx, runner.id)
+    tx.wake(runner_topic(runner.id), DISPATCH)  # the first ends an older process's poll
+    return Registered(
+        agent_id=runner.id,
+        session=session,
+        heartbeat_seconds=config.heartbeat_seconds,
+        command_wait_seconds=config.command_wait_seconds,
+        offline_timeout_seconds=config.heartbeat_timeout_seconds,
+        server_time=str(rfc3339(tx.now())),
+    )
+
+
+def _check_compatible(runner: Runner, call: Register) -> None:
+    if call.kind != runner.kind:
+        raise Forbidden(
+            "wrong_kind",
+            f"This token belongs to the {runner.kind} {runner.name}, so cicd-{call.kind} cannot use it. "
+            f"Put a token from POST /api/{call.kind}s in server.token.",
+        )
+    if call.protocol != PROTOCOL_VERSION:
+        raise Conflict(
+            "protocol_mismatch",
+            f"This runner speaks protocol {call.protocol} and the manager {PROTOCOL_VERSION}. Upgrade the older one.",
+        )
+
+
+def heartbeat(tx: Transaction, runner: Runner, call: Heartbeat, config: AgentConfig) -> list[int]:
+    """Returns the tasks that the runner must stop."""
+    now = tx.now()
+    tx.update("agent", runner.id, declining=call.declining, refused_reports=call.refused_reports, **_HEARD)
+    if runner.declining != call.declining or not runner.is_online(now, config.heartbeat_timeout_seconds):
+        tx.wake(DISPATCH)
+    if call.running_tasks is None:
+        return []
+    for command in commands.acked_commands_of_runner(tx, runner.id):
+        # A live runner that has forgotten a task would otherwise hold it for ever.
+        if command.task_id not in call.running_tasks and now - command.progress_at > config.lost_task_seconds * 1000:
+            message = f"The {runner.kind} {runner.name} no longer has this task, and sent no result. Look at its log."
+            recovery.abandon(tx, command, "agent_lost", message)
+    return tasks_to_stop(tx, runner.id, call.running_tasks)
+
+
+def acknowledge(tx: Transaction, runner: Runner, command_id: int, ack: Ack) -> None:
+    command = own_command(tx, runner, command_id)
+    if ack.status == "rejected":
+        why = ack.message or "It gave no reason."
+        if command.type == "run_task" and command.status in commands.UNACKED:
+            tx.update("agent", runner.id, declining=why)  # passed over until its next heartbeat
+        if recovery.withdraw(tx, command, "rejected", f"The {runner.kind} {runner.name} rejected it. {why}"):
+            return
+    elif commands.acknowledge(tx, command_id):
+        return
+    status = own_command(tx, runner, command_id).status
+    if status != ack.status:  # the same status is a repeat whose first reply was lost
+        raise Conflict("command_closed", f"Command {command_id} is {status}, so it cannot be {ack.status} any more.")

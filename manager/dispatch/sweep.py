@@ -1,0 +1,59 @@
+"""Finds work whose runner has gone. Every step is conditional, so several processes may sweep at once."""
+
+import time
+
+from manager.db.database import DatabaseUnavailable
+from manager.db.session import Transaction
+from manager.dispatch import recovery
+from manager.runners import commands
+from manager.runners.commands import Command
+from manager.runners.store import find_runner
+from manager.web.services import Services
+from shared.protocol import RunnerKind
+
+
+class Sweeper:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._config = services.config.agent
+        self.interval_seconds = min(5, self._config.heartbeat_seconds)
+        self._swept_at = time.monotonic()
+
+    def sweep(self) -> None:
+        # After a failed or missed sweep, it was we who could not hear, not the runners who were silent.
+        if time.monotonic() - self._swept_at > 2 * self.interval_seconds + 1:
+            self._services.uptime.restart()
+        try:
+            self._sweep()
+        except DatabaseUnavailable:
+            self._services.uptime.restart()
+            raise
+        self._swept_at = time.monotonic()
+
+    def _sweep(self) -> None:
+        db = self._services.db
+        now = db.read(lambda reader: reader.now())
+        if before := self._cutoff(now, self._config.heartbeat_timeout_seconds):
+            for command in db.read(commands.of_silent_runners, commands.UNACKED, before):
+                if command.type != "cancel_task":
+                    db.write(recovery.withdraw, command, "expired", "Its runner went offline before it took the work.")
+        if before := self._cutoff(now, self._config.command_expire_minutes * 60):
+            for command in db.read(commands.unacked_since, before):
+                why = "Its runner did not take the work in time (agent.commandExpireMinutes)."
+                db.write(recovery.withdraw, command, "expired", why)
+        if before := self._cutoff(now, self._config.lost_task_seconds):
+            for command in db.read(commands.of_silent_runners, ("acked",), before):
+                db.write(self._lose, command, before)
+
+    def _cutoff(self, now: int, seconds: float) -> int | None:
+        return now - int(seconds * 1000) if self._services.uptime.seconds >= seconds else None
+
+    def _lose(self, tx: Transaction, command: Command, heard_before: int) -> None:
+        kind: RunnerKind = "node" if command.type == "run_deploy" else "agent"
+        runner = find_runner(tx, kind, command.agent_id, lock=True)
+        if runner and (runner.last_heartbeat_at or 0) < heard_before:
+            message = (
+                f"The {kind} {runner.name} was silent for {self._config.lost_task_seconds:g} s "
+                "(agent.lostTaskSeconds). Check its host and its network, then retry the task."
+            )
+            recovery.abandon(tx, command, "agent_lost", message)

@@ -1,0 +1,51 @@
+"""gunicorn's settings. The master imports nothing of the app: that must wait for gevent's patching."""
+
+import resource
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from manager.config import default_config_path, process_config
+from shared.errors import UserError
+from shared.host import PACKAGE_ROOT, check_port_free, hold_lock
+
+try:
+    _config = process_config()
+except UserError as _error:
+    _error.show()
+    sys.exit(_error.exit_code)
+
+bind = _config.server.bind
+workers = _config.worker_count
+worker_class = "manager.worker.Worker"
+worker_connections = 20_000  # each runner parks a poll; past this number, requests hang
+keepalive = 75  # longer than nginx keeps an idle upstream connection
+graceful_timeout = 30
+timeout = 120
+preload_app = False
+control_socket_disable = True  # by default it is one path, shared by all of a user's instances
+loglevel = "warning"
+
+
+def on_starting(_: Any) -> None:
+    with suppress(ValueError, OSError):
+        _soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4 * worker_connections), hard))
+    try:
+        if isinstance(database := _config.database.url, Path):
+            refusal = f"Another manager is using {database}. Stop it first; several instances need MySQL."
+            hold_lock(database.with_name(database.name + ".lock"), refusal)
+        check_port_free(_config.server.host, _config.server.port, "server.host and server.port")
+    except UserError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    # Once, before any worker: a worker that is replaced while the database is down must still boot.
+    migrate = [sys.executable, "-m", "manager", "migrate", "-c", str(default_config_path().absolute())]
+    if code := subprocess.call(migrate, cwd=PACKAGE_ROOT):
+        sys.exit(code)
+
+
+def when_ready(_: Any) -> None:
+    print(f"The manager is listening on http://{bind} with {workers} worker(s).", file=sys.stderr, flush=True)

@@ -1,0 +1,94 @@
+"""Makes a database and its folders ready for a manager."""
+
+import hashlib
+import hmac
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+
+from manager.auth import passwords
+from manager.auth import store as users
+from manager.config import AuthConfig, ManagerConfig
+from manager.db.database import Database, DatabaseUnavailable
+from manager.db.migrate import migrate
+from manager.db.session import Duplicate, Transaction
+from manager.storage.local import LocalStore
+from shared.errors import SetupError, UserError
+from shared.private import write_private_file
+
+ADMIN = "admin"
+PASSWORD_VARIABLE = "CICD_ADMIN_PASSWORD"
+
+
+def write_new_config(path: Path, port: int) -> None:
+    template = files("manager").joinpath("config.template.yaml").read_text(encoding="utf-8")
+    generated = {"jwt_secret": secrets.token_hex(32), "encrypt_key": secrets.token_hex(32)}
+    write_private_file(path, template.format(port=port, **generated))
+
+
+@contextmanager
+def open_database(config: ManagerConfig) -> Iterator[Database]:
+    """For commands: a migrated database, whose outages are reported as a message."""
+    db = Database(config.database.url, session_timeout_seconds=3600)  # a migration may take long
+    try:
+        migrate(db)
+        yield db
+    except DatabaseUnavailable as error:
+        raise UserError(
+            f"Cannot use the database {config.database.url}: {error.cause}. "
+            "Check database.url, and that the database exists and this user may use it."
+        ) from None
+    finally:
+        db.close()
+
+
+def prepare(db: Database, config: ManagerConfig, password: str | None = None) -> str | None:
+    """Returns the admin's password if it was generated just now."""
+    db.write(_check_secrets, config.auth)
+    config.log.file.parent.mkdir(parents=True, exist_ok=True)
+    config.log.file.touch()
+    for folder in (config.storage.dir, config.agent.relay_dir):
+        LocalStore(folder).prepare()
+    if db.read(users.has_users):
+        return None
+    chosen = password or os.environ.get(PASSWORD_VARIABLE)
+    password = check_password(chosen, PASSWORD_VARIABLE) if chosen else passwords.generate_password()
+    try:
+        db.write(users.insert_admin, ADMIN, passwords.hash_password(password))
+    except Duplicate:
+        return None  # another instance was first
+    return None if chosen else password
+
+
+def check_password(password: str, origin: str) -> str:
+    if not passwords.MIN_CHARACTERS <= len(password) <= passwords.MAX_CHARACTERS:
+        raise SetupError(f"{origin} must have {passwords.MIN_CHARACTERS} to {passwords.MAX_CHARACTERS} characters.")
+    return password
+
+
+def _digest(secret: str) -> str:
+    return hmac.new(secret.encode(), b"cicd installation check", hashlib.sha256).hexdigest()
+
+
+def _check_secrets(tx: Transaction, auth: AuthConfig) -> None:
+    ours = {"jwt_secret_check": _digest(auth.jwt_secret), "encrypt_key_check": _digest(auth.encrypt_key)}
+    with suppress(Duplicate):
+        tx.insert("installation", id=1, **ours)
+    stored = tx.row("SELECT jwt_secret_check, encrypt_key_check FROM installation") or ours
+    if stored["encrypt_key_check"] != ours["encrypt_key_check"]:
+        raise SetupError(
+            "auth.encryptKey differs from the one that this database was set up with. Use the original key."
+        )
+    if stored["jwt_secret_check"] != ours["jwt_secret_check"]:
+        raise SetupError(
+            "auth.jwtSecret differs from the one that this database was set up with. Use the original, "
+            "or run `cicd-manager change-jwt-secret` to adopt the new one, which signs everyone out."
+        )
+
+
+def adopt_jwt_secret(tx: Transaction, auth: AuthConfig) -> None:
+    tx.update("installation", 1, jwt_secret_check=_digest(auth.jwt_secret))
+    _check_secrets(tx, auth)

@@ -1,0 +1,77 @@
+from dataclasses import dataclass
+from functools import lru_cache
+
+from manager.db.references import matching
+from manager.db.session import Reader, Transaction, columns
+from manager.errors import NotFound
+from manager.projects.document import ProjectDocument
+
+
+@dataclass(frozen=True)
+class Project:
+    id: int
+    name: str
+    revision: int
+    last_task_number: int
+    created_at: int
+    updated_at: int
+
+
+_SELECT = f"SELECT {columns(Project)} FROM project WHERE name IS NOT NULL"
+
+
+def get_project(db: Reader, reference: str | int, lock: bool = False) -> Project:
+    condition, value = matching(reference)
+    if project := db.record(Project, f"{_SELECT} AND {condition}{' FOR UPDATE' * lock}", value):
+        return project
+    raise NotFound(
+        f"There is no project {str(reference)[:100]!r}. GET /api/projects lists them; `cicd apply` creates one."
+    )
+
+
+def list_projects(db: Reader, limit: int, offset: int) -> list[Project]:
+    return db.records(Project, f"{_SELECT} ORDER BY id LIMIT ? OFFSET ?", limit, offset)
+
+
+def count_projects(db: Reader) -> int:
+    return int(db.value("SELECT COUNT(name) FROM project"))
+
+
+def load_document(db: Reader, project_id: int, revision: int) -> ProjectDocument:
+    """The result is shared between callers, who must not change it."""
+    sql = "SELECT document FROM project_revision WHERE project_id = ? AND revision = ?"
+    return _parse(db.value(sql, project_id, revision))
+
+
+@lru_cache(maxsize=64)
+def _parse(document: str) -> ProjectDocument:
+    return ProjectDocument.model_validate_json(document)
+
+
+def add_revision(tx: Transaction, project_id: int, revision: int, document: ProjectDocument) -> None:
+    tx.insert(
+        "project_revision",
+        project_id=project_id,
+        revision=revision,
+        document=document.model_dump_json(exclude_none=True),
+    )
+    link_targets(tx, project_id, document.target_ids())
+
+
+def link_targets(tx: Transaction, project_id: int, target_ids: set[int]) -> None:
+    tx.execute("DELETE FROM project_target WHERE project_id = ?", project_id)
+    for target_id in target_ids:
+        tx.insert("project_target", project_id=project_id, target_id=target_id)
+
+
+def count_unfinished_tasks(db: Reader, project_id: int) -> int:
+    sql = "SELECT COUNT(*) FROM task WHERE project_id = ? AND status IN ('waiting', 'queued', 'running')"
+    return int(db.value(sql, project_id))
+
+
+def deleted_project_ids(db: Reader) -> list[int]:
+    return db.column("SELECT id FROM project WHERE name IS NULL")
+
+
+def erase_project(tx: Transaction, project_id: int) -> None:
+    tx.execute("DELETE FROM project WHERE id = ?", project_id)

@@ -1,0 +1,145 @@
+"""The `agent_command` table. Each change of status is one conditional update, so a race has one winner."""
+
+from dataclasses import dataclass
+
+from manager.db.session import NOW, Reader, Transaction, columns, marks
+from manager.db.wakeups import command_topic, runner_topic
+from shared.models import Message
+
+OFFER_AGAIN_MS = 3000
+MAX_PER_POLL = 10
+UNACKED = ("pending", "claimed")
+OPEN = (*UNACKED, "acked")
+_IS_UNACKED = "status IN ('pending', 'claimed')"
+_IS_OPEN = "status IN ('pending', 'claimed', 'acked')"
+
+
+@dataclass(frozen=True)
+class Command:
+    id: int
+    agent_id: int
+    task_id: int | None
+    type: str
+    request_key: str | None
+    status: str
+    last_report: int
+    result: str | None
+    created_at: int
+    acked_at: int | None
+    progress_at: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    id: int
+    type: str
+    payload: str
+
+
+_SELECT = f"SELECT {columns(Command)} FROM agent_command"
+
+
+def send(
+    tx: Transaction, runner_id: int, task_id: int, kind: str, payload: Message, request_key: str | None = None
+) -> int:
+    tx.wake(runner_topic(runner_id))
+    return tx.insert(
+        "agent_command",
+        agent_id=runner_id,
+        task_id=task_id,
+        type=kind,
+        request_key=request_key,
+        payload=payload.model_dump_json(),
+        status="pending",
+        offer_at=0,
+        created_at=NOW,
+        progress_at=NOW,
+    )
+
+
+def has_offers(db: Reader, runner_id: int) -> bool:
+    sql = f"SELECT id FROM agent_command WHERE {_IS_UNACKED} AND agent_id = ? AND offer_at <= NOW_MS() LIMIT 1"
+    return db.value(sql, runner_id) is not None
+
+
+def runners_with_offers(db: Reader) -> list[int]:
+    return db.column(f"SELECT DISTINCT agent_id FROM agent_command WHERE {_IS_UNACKED} AND offer_at <= NOW_MS()")
+
+
+def claim(tx: Transaction, runner_id: int) -> list[Offer]:
+    offers = tx.records(
+        Offer,
+        f"SELECT {columns(Offer)} FROM agent_command WHERE {_IS_UNACKED} AND agent_id = ? AND offer_at <= NOW_MS()"
+        " ORDER BY id LIMIT ? FOR UPDATE",
+        runner_id,
+        MAX_PER_POLL,
+    )
+    ids = [offer.id for offer in offers]
+    sql = f"UPDATE agent_command SET status = 'claimed', offer_at = NOW_MS() + ? WHERE id IN ({marks(ids)})"
+    tx.execute(sql, OFFER_AGAIN_MS, *ids)
+    return offers
+
+
+def offer_again_now(tx: Transaction, runner_id: int) -> None:
+    tx.execute("UPDATE agent_command SET offer_at = 0 WHERE status = 'claimed' AND agent_id = ?", runner_id)
+
+
+def acknowledge(tx: Transaction, command_id: int) -> bool:
+    sql = "UPDATE agent_command SET status = 'acked', acked_at = NOW_MS(), progress_at = NOW_MS()"
+    return tx.execute(f"{sql} WHERE id = ? AND {_IS_UNACKED}", command_id) == 1
+
+
+def close(
+    tx: Transaction, command_id: int, status: str, only_if: tuple[str, ...], result: Message | None = None
+) -> bool:
+    closed = tx.execute(
+        "UPDATE agent_command SET status = ?, result = ?, result_at = NOW_MS()"
+        f" WHERE id = ? AND status IN ({marks(only_if)})",
+        status,
+        result.model_dump_json(exclude_none=True) if result else None,
+        command_id,
+        *only_if,
+    )
+    if closed and result:
+        tx.wake(command_topic(command_id))
+    return closed == 1
+
+
+def expire_all_of_task(tx: Transaction, task_id: int) -> None:
+    tx.execute(f"UPDATE agent_command SET status = 'expired' WHERE task_id = ? AND {_IS_OPEN}", task_id)
+
+
+def note_reports(tx: Transaction, command_id: int, last_report: int) -> None:
+    tx.update("agent_command", command_id, last_report=last_report, progress_at=NOW)
+
+
+def find_command(db: Reader, command_id: int) -> Command | None:
+    return db.record(Command, f"{_SELECT} WHERE id = ?", command_id)
+
+
+def find_requested(db: Reader, task_id: int, request_key: str) -> Command | None:
+    return db.record(Command, f"{_SELECT} WHERE task_id = ? AND request_key = ?", task_id, request_key)
+
+
+def open_commands_of_task(db: Reader, task_id: int) -> list[Command]:
+    return db.records(Command, f"{_SELECT} WHERE task_id = ? AND {_IS_OPEN} ORDER BY id", task_id)
+
+
+def acked_commands_of_runner(db: Reader, runner_id: int) -> list[Command]:
+    return db.records(Command, f"{_SELECT} WHERE status = 'acked' AND agent_id = ? ORDER BY id", runner_id)
+
+
+def unacked_since(db: Reader, created_before: int) -> list[Command]:
+    return db.records(Command, f"{_SELECT} WHERE {_IS_UNACKED} AND created_at < ?", created_before)
+
+
+def of_silent_runners(db: Reader, statuses: tuple[str, ...], heard_before: int) -> list[Command]:
+    """A disabled runner cannot acknowledge, so what it has not acknowledged need not wait for its silence."""
+    silent = "agent.last_heartbeat_at < ?" if "acked" in statuses else "COALESCE(agent.online_at, 0) < ?"
+    return db.records(
+        Command,
+        f"SELECT {columns(Command, 'agent_command')} FROM agent_command JOIN agent ON agent.id = agent_id"
+        f" WHERE status IN ({marks(statuses)}) AND {silent}",
+        *statuses,
+        heard_before,
+    )

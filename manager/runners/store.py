@@ -1,0 +1,70 @@
+from dataclasses import dataclass
+
+from manager.db.references import matching
+from manager.db.session import Reader, Transaction, columns, marks
+from manager.errors import NotFound
+from shared.protocol import RunnerKind
+
+
+@dataclass(frozen=True)
+class Runner:
+    id: int
+    kind: RunnerKind
+    name: str
+    session: str | None
+    enabled: int
+    capacity: int
+    labels: str
+    description: str | None
+    declining: str | None
+    refused_reports: int
+    online_at: int | None
+    last_heartbeat_at: int | None
+    created_at: int
+
+    def is_online(self, now: int, timeout_seconds: float) -> bool:
+        return bool(self.enabled) and self.online_at is not None and self.online_at >= now - timeout_seconds * 1000
+
+
+_SELECT = f"SELECT {columns(Runner)} FROM agent"
+
+
+def find_by_token_hash(db: Reader, token_hash: str) -> Runner | None:
+    return db.record(Runner, f"{_SELECT} WHERE token_hash = ?", token_hash)
+
+
+def find_runner(db: Reader, kind: RunnerKind, reference: str | int, lock: bool = False) -> Runner | None:
+    condition, value = matching(reference)
+    return db.record(Runner, f"{_SELECT} WHERE kind = ? AND {condition}{' FOR UPDATE' * lock}", kind, value)
+
+
+def get_runner(db: Reader, kind: RunnerKind, reference: str | int, lock: bool = False) -> Runner:
+    if runner := find_runner(db, kind, reference, lock):
+        return runner
+    raise NotFound(f"There is no {kind} {str(reference)[:100]!r}. GET /api/{kind}s lists them.")
+
+
+def list_runners(db: Reader, kind: RunnerKind, limit: int, offset: int) -> list[Runner]:
+    return db.records(Runner, f"{_SELECT} WHERE kind = ? ORDER BY id LIMIT ? OFFSET ?", kind, limit, offset)
+
+
+def count_runners(db: Reader, kind: RunnerKind) -> int:
+    return int(db.value("SELECT COUNT(*) FROM agent WHERE kind = ?", kind))
+
+
+def count_unfinished_tasks(db: Reader, runner_ids: list[int]) -> dict[int, int]:
+    """A task's commands end with it, so a runner has a task for as long as it has an open command for it."""
+    rows = db.rows(
+        "SELECT agent_id, COUNT(DISTINCT task_id) AS tasks FROM agent_command"
+        f" WHERE status IN ('pending', 'claimed', 'acked') AND agent_id IN ({marks(runner_ids)}) GROUP BY agent_id",
+        *runner_ids,
+    )
+    return {row["agent_id"]: row["tasks"] for row in rows}
+
+
+def bound_target_names(db: Reader, node_id: int) -> list[str]:
+    return db.column("SELECT name FROM target_server WHERE node_id = ? ORDER BY name LIMIT 20", node_id)
+
+
+def delete_runner(tx: Transaction, runner_id: int) -> None:
+    tx.execute("DELETE FROM agent WHERE id = ?", runner_id)

@@ -1,0 +1,72 @@
+"""Files in a folder. A file appears under its key only once it is whole and on disk."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import gevent
+
+from shared.host import remove_tree
+
+_ABANDONED_SECONDS = 3600
+
+
+class LocalStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._incoming = folder / ".incoming"
+
+    def prepare(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._incoming.mkdir(exist_ok=True)
+
+    def put(self, key: str, blocks: Iterable[bytes]) -> None:
+        """If `blocks` raises, nothing is stored."""
+        self.prepare()
+        draft = self._incoming / secrets.token_hex(16)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(blocks)
+            if error := gevent.get_hub().threadpool.apply(self._publish, (draft, self._folder / key)):
+                raise error
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _publish(self, draft: Path, path: Path) -> OSError | None:
+        try:
+            _sync(draft)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+            _sync(path.parent)
+        except OSError as error:
+            return error  # raised here, the thread pool would print it too
+        return None
+
+    def open(self, key: str) -> IO[bytes]:
+        return (self._folder / key).open("rb")
+
+    def delete(self, prefix: str) -> None:
+        """Deletes one key, or all keys under a folder."""
+        gevent.get_hub().threadpool.apply(self._delete, (prefix,))
+
+    def _delete(self, prefix: str) -> None:
+        with suppress(FileNotFoundError):  # another process is deleting it too
+            remove_tree(self._folder / prefix)
+
+    def remove_abandoned_uploads(self) -> None:
+        for draft in self._incoming.glob("*"):
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                    draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

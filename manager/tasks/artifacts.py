@@ -1,0 +1,108 @@
+"""A task's archives: rows here, bytes in the artifact store or the relay store."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from manager.db.session import NOW, Reader, Transaction, columns
+from manager.errors import ApiError, Conflict, NotFound
+from manager.projects.store import load_document
+from manager.tasks.store import Task, get_task
+from manager.web.services import Services
+from shared.protocol import SHA256_HEADER
+
+
+@dataclass(frozen=True)
+class StoredArchive:
+    task_id: int
+    seq: int
+    name: str
+    store: str
+    size: int
+    sha256: str
+    created_at: int
+
+    @property
+    def key(self) -> str:
+        return _key(self.task_id, self.seq, self.sha256)
+
+
+def _key(task_id: int, seq: int, sha256: str) -> str:
+    # With the hash in it, a late or repeated upload can never replace the bytes that a row describes.
+    return f"{task_id}/{seq}-{sha256}.tar.gz"
+
+
+def archives_of(db: Reader, task_id: int) -> list[StoredArchive]:
+    return db.records(
+        StoredArchive, f"SELECT {columns(StoredArchive)} FROM artifact WHERE task_id = ? ORDER BY seq", task_id
+    )
+
+
+def receive(services: Services, task: Task, seq: int, sha256: str, blocks: Iterable[bytes]) -> None:
+    declared = services.db.read(load_document, task.project_id, task.revision).artifacts
+    if not 1 <= seq <= len(declared):
+        raise NotFound(f"Task {task.id} has no artifact number {seq}; it declares {len(declared)}.")
+    artifact = declared[seq - 1]
+    store = "artifact" if artifact.store else "relay"
+    size = 0
+
+    def verified() -> Iterator[bytes]:
+        nonlocal size
+        digest = hashlib.sha256()
+        for block in blocks:
+            digest.update(block)
+            size += len(block)
+            yield block
+        if digest.hexdigest() != sha256:
+            raise ApiError(
+                400, "checksum_mismatch", f"The {size:,} bytes received do not match {SHA256_HEADER}. Send them again."
+            )
+
+    def record(tx: Transaction) -> None:
+        if get_task(tx, task.id, lock=True).is_finished:
+            raise Conflict("task_finished", f"Task {task.id} ended while its artifact was on the way.")
+        tx.execute("DELETE FROM artifact WHERE task_id = ? AND seq = ?", task.id, seq)
+        tx.insert(
+            "artifact",
+            task_id=task.id,
+            seq=seq,
+            name=artifact.name,
+            store=store,
+            size=size,
+            sha256=sha256,
+            created_at=NOW,
+        )
+
+    services.stores[store].put(_key(task.id, seq, sha256), verified())
+    try:
+        services.db.write(record)
+    except Conflict:
+        if all(archive.seq != seq for archive in services.db.read(archives_of, task.id)):
+            services.stores[store].delete(_key(task.id, seq, sha256))
+        raise
+
+
+def open_archive(services: Services, archive: StoredArchive) -> IO[bytes]:
+    try:
+        return services.stores[archive.store].open(archive.key)
+    except FileNotFoundError:
+        raise NotFound(
+            f"The file of the artifact {archive.name} is not in this instance's storage folder. "
+            "It was removed by hand, or another instance with a folder of its own received it."
+        ) from None
+
+
+def remove_spent_relay_files(services: Services) -> None:
+    sql = (
+        "SELECT DISTINCT task_id FROM artifact JOIN task ON task.id = task_id"
+        " WHERE store = 'relay' AND (finished_at IS NOT NULL OR artifact.created_at < NOW_MS() - ?)"
+    )
+    retention_ms = int(services.config.agent.relay_retention_minutes * 60_000)
+    for task_id in services.db.read(lambda db: db.column(sql, retention_ms)):
+        services.stores["relay"].delete(str(task_id))
+        services.db.write(_forget_relay_files, task_id)
+
+
+def _forget_relay_files(tx: Transaction, task_id: int) -> None:
+    tx.execute("DELETE FROM artifact WHERE task_id = ? AND store = 'relay'", task_id)

@@ -1,0 +1,88 @@
+"""Every change of a task's status, with what must follow it, in the same transaction.
+
+Callers pass a task that they read under its row lock.
+"""
+
+import json
+from typing import Any
+
+from manager.db.session import NOW, Transaction
+from manager.db.wakeups import DISPATCH, command_topic, task_topic
+from manager.errors import Conflict
+from manager.runners import commands
+from manager.tasks import logs
+from manager.tasks.store import Task, TaskStatus, get_task
+from shared.protocol import CancelTask, Outcome
+
+_LEGAL_MOVES: dict[TaskStatus, tuple[TaskStatus, ...]] = {
+    "waiting": ("queued", "canceled"),
+    "queued": ("running", "failed", "canceled"),
+    "running": ("queued", "success", "failed", "canceled"),
+}
+_NO_LONGER_HELD = {"building_project_id": None, "deploying_environment_id": None}
+
+
+def _move(tx: Transaction, task: Task, status: TaskStatus, **changes: Any) -> None:
+    if status not in _LEGAL_MOVES.get(task.status, ()):
+        raise Conflict("illegal_move", f"Task {task.id} is {task.status}, so it cannot become {status}.")
+    if status != "running":
+        changes |= _NO_LONGER_HELD
+    tx.update("task", task.id, status=status, **changes)
+    if task.status == "running":
+        commands.expire_all_of_task(tx, task.id)
+        tx.wake(DISPATCH)
+    tx.wake(task_topic(task.id))
+
+
+def start(tx: Transaction, task: Task, agent_id: int) -> None:
+    """Raises `Duplicate` if the project has a running build."""
+    _move(tx, task, "running", agent_id=agent_id, building_project_id=task.project_id, phase="checkout", started_at=NOW)
+
+
+def requeue(tx: Transaction, task: Task, why: str) -> None:
+    """For a task that its agent never began. It keeps its place in the queue."""
+    logs.append(tx, task.id, [logs.remark(tx, f"Back in the queue: {why}")])
+    _move(tx, task, "queued", agent_id=None, phase=None, started_at=None)
+
+
+def finish(
+    tx: Transaction, task: Task, outcome: Outcome, reason: str | None, message: str | None, **changes: Any
+) -> None:
+    changes.setdefault("steps", _settled(task.steps, outcome))
+    changes.setdefault("targets", _settled(task.targets, outcome))
+    if outcome == "success":
+        changes["progress"] = 100
+    _move(tx, task, outcome, reason=reason, message=message, finished_at=NOW, **changes)
+
+
+def end_without_agent(tx: Transaction, task: Task, outcome: Outcome, reason: str, message: str) -> None:
+    """No runner will write the log's last line, so the manager does."""
+    logs.append(tx, task.id, [logs.remark(tx, message)])
+    finish(tx, task, outcome, reason, message)
+
+
+def _settled(states: str, outcome: Outcome) -> str:
+    final = {"running": outcome, "pending": "skipped"}
+    return json.dumps([state | {"status": final.get(state["status"], state["status"])} for state in json.loads(states)])
+
+
+def cancel(tx: Transaction, task_id: int, username: str) -> Task:
+    """A task that has begun stays `running` until its agent confirms that it has stopped."""
+    task = get_task(tx, task_id, lock=True)
+    if task.status == "canceled" or (task.cancel_requested and not task.is_finished):
+        return task
+    if task.is_finished:
+        raise Conflict("task_finished", f"Task {task.id} has ended ({task.status}), so there is nothing to cancel.")
+    open_commands = commands.open_commands_of_task(tx, task.id)
+    has_begun = any(
+        command.type == "run_task" and not commands.close(tx, command.id, "expired", commands.UNACKED)
+        for command in open_commands
+    )
+    if has_begun and task.agent_id:
+        logs.append(tx, task.id, [logs.remark(tx, f"{username} asked to cancel.")])
+        tx.update("task", task.id, cancel_requested=1, message="Canceling…")
+        commands.send(tx, task.agent_id, task.id, "cancel_task", CancelTask(task_id=task.id))
+        tx.wake(*(command_topic(command.id) for command in open_commands))
+    else:
+        end_without_agent(tx, task, "canceled", "canceled", f"Canceled by {username} before it began.")
+    return get_task(tx, task.id)

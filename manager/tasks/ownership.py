@@ -1,0 +1,42 @@
+"""A token proves only who a runner is. These checks decide whether a task is its to touch.
+
+A task that does not exist is refused like another runner's, so that a runner learns nothing of either.
+"""
+
+from manager.db.session import Reader
+from manager.errors import Conflict, Forbidden
+from manager.runners import commands
+from manager.runners.commands import Command
+from manager.runners.store import Runner
+from manager.tasks.store import Task, find_task
+
+
+def _not_given(runner: Runner, what: str) -> Forbidden:
+    return Forbidden("not_assigned", f"{what} was not given to the {runner.kind} {runner.name}.")
+
+
+def own_command(db: Reader, runner: Runner, command_id: int) -> Command:
+    command = commands.find_command(db, command_id)
+    if not command or command.agent_id != runner.id:
+        raise _not_given(runner, f"Command {command_id}")
+    return command
+
+
+def reporting_command(db: Reader, runner: Runner, task_id: int, command_id: int) -> tuple[Task, Command]:
+    """Locks the task. The command may have ended since: late reports still belong in the log."""
+    task = find_task(db, task_id, lock=True)
+    command = own_command(db, runner, command_id)
+    if not task or command.task_id != task_id or command.acked_at is None or command.type == "cancel_task":
+        raise _not_given(runner, f"Task {task_id}")
+    return task, command
+
+
+def working_task(db: Reader, runner: Runner, task_id: int, command_type: str, lock: bool = False) -> Task:
+    """The task, if this runner is now carrying out such a command for it."""
+    task = find_task(db, task_id, lock)
+    for command in commands.open_commands_of_task(db, task_id):
+        if task and (command.agent_id, command.type, command.status) == (runner.id, command_type, "acked"):
+            return task
+    if task and task.is_finished and task.agent_id == runner.id:
+        raise Conflict("task_finished", f"Task {task_id} has ended ({task.status}).")
+    raise _not_given(runner, f"Task {task_id}")

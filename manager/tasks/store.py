@@ -1,0 +1,122 @@
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from manager.db.session import Reader, Transaction, columns, marks
+from manager.errors import NotFound
+
+TaskStatus = Literal["waiting", "queued", "running", "success", "failed", "canceled"]
+
+
+@dataclass(frozen=True)
+class Task:
+    id: int
+    project_id: int
+    revision: int
+    number: int
+    kind: str
+    status: TaskStatus
+    priority: int
+    turn: int | None
+    agent_id: int | None
+    cancel_requested: int
+    trigger_kind: str
+    triggered_by: str | None
+    ref: str | None
+    commit_id: str | None
+    commit_message: str | None
+    environment: str | None
+    parameters: str
+    phase: str | None
+    progress: int
+    message: str | None
+    reason: str | None
+    steps: str
+    targets: str
+    log_lines: int
+    created_at: int
+    started_at: int | None
+    finished_at: int | None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in ("success", "failed", "canceled")
+
+    def is_running_on(self, agent_id: int) -> bool:
+        return self.status == "running" and self.agent_id == agent_id
+
+
+_SELECT = f"SELECT {columns(Task)} FROM task"
+_VISIBLE = "project_id NOT IN (SELECT id FROM project WHERE name IS NULL)"
+
+
+def find_task(db: Reader, task_id: int, lock: bool = False) -> Task | None:
+    return db.record(Task, f"{_SELECT} WHERE id = ? AND {_VISIBLE}{' FOR UPDATE' * lock}", task_id)
+
+
+def get_task(db: Reader, task_id: int, lock: bool = False) -> Task:
+    if task := find_task(db, task_id, lock):
+        return task
+    raise NotFound(f"There is no task {task_id}. GET /api/tasks or `cicd status` lists them.")
+
+
+def list_tasks(
+    db: Reader, project_id: int | None, status: TaskStatus | None, limit: int, offset: int
+) -> tuple[list[Task], int]:
+    """Newest first, and how many there are in all."""
+    conditions = ["project_id = ?" if project_id else _VISIBLE] + ["status = ?"] * bool(status)
+    values: list[Any] = [value for value in (project_id, status) if value]
+    where = f"WHERE {' AND '.join(conditions)}"
+    order = "number" if project_id and not status else "id"  # the same order, by the index that fits
+    tasks = db.records(Task, f"{_SELECT} {where} ORDER BY {order} DESC LIMIT ? OFFSET ?", *values, limit, offset)
+    return tasks, db.value(f"SELECT COUNT(*) FROM task {where}", *values)
+
+
+def count_queued(db: Reader, project_id: int) -> int:
+    return int(db.value("SELECT COUNT(*) FROM task WHERE project_id = ? AND status = 'queued'", project_id))
+
+
+def count_running_on(db: Reader, agent_id: int) -> int:
+    return int(db.value("SELECT COUNT(*) FROM task WHERE agent_id = ? AND status = 'running'", agent_id))
+
+
+def startable_tasks(db: Reader, limit: int) -> list[tuple[int, int]]:
+    """Task and project ids in queue order, without the tasks whose project is building."""
+    rows = db.rows(
+        "SELECT id, project_id FROM task WHERE status = 'queued'"
+        " AND NOT EXISTS (SELECT 1 FROM task AS other WHERE other.building_project_id = task.project_id)"
+        " ORDER BY priority DESC, queue_seq LIMIT ?",
+        limit,
+    )
+    return [(row["id"], row["project_id"]) for row in rows]
+
+
+def running_builds(db: Reader, project_ids: set[int]) -> dict[int, int]:
+    """The number of each project's running build."""
+    sql = f"SELECT project_id, number FROM task WHERE building_project_id IN ({marks(project_ids)})"
+    return {row["project_id"]: row["number"] for row in db.rows(sql, *project_ids)}
+
+
+def project_names(db: Reader, project_ids: set[int]) -> dict[int, str]:
+    rows = db.rows(f"SELECT id, name FROM project WHERE id IN ({marks(project_ids)})", *project_ids)
+    return {row["id"]: row["name"] for row in rows}
+
+
+def tasks_to_stop(db: Reader, runner_id: int, task_ids: list[int]) -> list[int]:
+    """Those of the tasks that are canceled, or that this runner no longer has an acknowledged command for."""
+    if not task_ids:
+        return []
+    # One that is not acknowledged yet has not started, and a cancel would withdraw it.
+    wanted = db.column(
+        "SELECT task.id FROM agent_command JOIN task ON task.id = task_id WHERE agent_command.agent_id = ?"
+        " AND agent_command.status IN ('pending', 'claimed', 'acked') AND cancel_requested = 0",
+        runner_id,
+    )
+    return sorted(set(task_ids).difference(wanted))
+
+
+def oldest_task_ids(db: Reader, project_id: int, limit: int) -> list[int]:
+    return db.column("SELECT id FROM task WHERE project_id = ? ORDER BY number LIMIT ?", project_id, limit)
+
+
+def erase_task(tx: Transaction, task_id: int) -> None:
+    tx.execute("DELETE FROM task WHERE id = ?", task_id)

@@ -1,0 +1,17 @@
+import json
+
+from manager.projects.document import ProjectDocument
+from manager.tasks.store import Task
+
+
+def task_variables(task: Task, document: ProjectDocument) -> dict[str, str]:
+    """Parameters and the platform's own variables. No `env` of the project overrides them."""
+    return {
+        **json.loads(task.parameters),
+        "CI": "true",
+        "CICD_PROJECT": document.name,
+        "CICD_TASK_ID": str(task.id),
+        "CICD_BUILD_NUMBER": str(task.number),
+        "CICD_REF": task.ref or "",
+        "CICD_COMMIT": task.commit_id or "",
+    }

@@ -1,0 +1,92 @@
+"""The folder of an installation that `up` runs. Each part is created only if it is missing."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from manager import install
+from manager.auth import passwords
+from manager.auth import store as users
+from manager.auth.tokens import issue_token
+from manager.config import DEFAULT_PORT, ManagerConfig
+from manager.db.database import Database
+from manager.runners import admin as runners
+from manager.runners.identity import hash_token
+from manager.runners.store import find_by_token_hash, find_runner
+from manager.targets import admin as targets
+from manager.targets.store import find_target
+from shared import yamlfile
+from shared.config import load_config, write_config
+from shared.errors import UserError
+from shared.private import write_private_file
+from shared.protocol import RunnerKind
+
+LOCAL = "local"
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str
+    token: str
+    new_password: str | None
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.password_file = path / "admin-password"
+
+    def config_of(self, program: str) -> Path:
+        return self.path / program / "config.yaml"
+
+    def manager_config(self, port: int | None) -> ManagerConfig:
+        """Only the file counts: a CICD_DATABASE_URL meant for another manager must not be picked up."""
+        path = self.config_of("manager")
+        if not path.exists():
+            install.write_new_config(path, port or DEFAULT_PORT)
+        config = load_config(ManagerConfig, path, {})
+        if port and port != config.server.port:
+            # Edited as text, which keeps the owner's comments.
+            text = path.read_text(encoding="utf-8")
+            write_private_file(path, re.sub(rf"(\bport:\s*){config.server.port}\b", rf"\g<1>{port}", text, count=1))
+            config = load_config(ManagerConfig, path, {})
+            if config.server.port != port:
+                raise UserError(f"--port could not be applied. Set server.port in {path}.")
+        return config
+
+    def prepare(self, config: ManagerConfig) -> Access:
+        host = "127.0.0.1" if config.server.host in ("0.0.0.0", "::") else config.server.bind.rpartition(":")[0]
+        url = f"http://{host}:{config.server.port}"
+        with install.open_database(config) as db:
+            password = None
+            if not db.read(users.has_users) and not os.environ.get(install.PASSWORD_VARIABLE):
+                password = passwords.generate_password()
+                write_private_file(self.password_file, password + "\n")
+            install.prepare(db, config, password)
+            for kind in ("agent", "node"):
+                self._prepare_runner(db, kind, url)
+            if not db.read(find_target, LOCAL):
+                db.write(targets.save_target, None, targets.TargetDocument(name=LOCAL, mode="node", node_id=LOCAL))
+            admin = db.read(users.find_user_by_name, install.ADMIN)
+        if not admin:
+            raise UserError(f"The database has no user {install.ADMIN}.")
+        return Access(url, issue_token(admin, config.auth.jwt_secret), password)
+
+    def _prepare_runner(self, db: Database, kind: RunnerKind, url: str) -> None:
+        path = self.config_of(kind)
+        settings = {"name": LOCAL, "capacity": 2} if kind == "agent" else {"name": LOCAL}
+        stored = (yamlfile.read_documents(path) or [{}])[0] if path.exists() else {kind: settings}
+        server = (stored.get("server") or {}) if isinstance(stored, dict) else None
+        if not isinstance(server, dict):
+            raise UserError(
+                f"{path} must be a mapping with a `server:` section. Mend it, or delete it to get a new one."
+            )
+        token = str(server.get("token"))
+        runner = db.read(find_runner, kind, LOCAL)
+        if not runner:
+            _, token = db.write(runners.create_runner, kind, runners.NewRunner(name=LOCAL))
+        elif db.read(find_by_token_hash, hash_token(token)) != runner:
+            token = db.write(runners.reset_token, kind, LOCAL)
+        if (server.get("url"), server.get("token")) != (url, token):
+            write_config(path, stored | {"server": server | {"url": url, "token": token}})

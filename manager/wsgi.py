@@ -1,0 +1,11 @@
+"""Imported by each gunicorn worker, after gevent has patched it."""
+
+from manager.app import create_app
+from manager.config import process_config
+from manager.dispatch.loops import start_loops
+from shared.logsetup import configure_logging
+
+config = process_config()
+configure_logging(config.log, f"cicd-manager-{config.server.port}")
+app = create_app(config)
+loops = start_loops(app.extensions["cicd"])

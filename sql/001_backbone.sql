@@ -1,0 +1,188 @@
+-- Times are milliseconds since 1970, on the database's clock.
+-- The versioned comments give MySQL and MariaDB exact string equality; SQLite skips them.
+
+CREATE TABLE installation (
+    id INT PRIMARY KEY,
+    -- Digests that tell an instance whether it has this database's secrets.
+    jwt_secret_check VARCHAR(64) NOT NULL,
+    encrypt_key_check VARCHAR(64) NOT NULL
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- Hints from one process to the others. Nothing depends on one arriving.
+CREATE TABLE wake_event (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    origin VARCHAR(32) NOT NULL,
+    topics MEDIUMTEXT NOT NULL,
+    created_at BIGINT NOT NULL
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE app_user (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    username VARCHAR(100) NOT NULL UNIQUE,
+    password_hash VARCHAR(255) NOT NULL,
+    admin INT NOT NULL DEFAULT 0,
+    enabled INT NOT NULL DEFAULT 1,
+    -- Part of every JWT. Raising it ends them all.
+    token_version INT NOT NULL DEFAULT 1,
+    created_at BIGINT NOT NULL
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- Agents and nodes.
+CREATE TABLE agent (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    kind VARCHAR(16) NOT NULL,
+    name VARCHAR(100) NOT NULL,
+    token_hash VARCHAR(64) NOT NULL UNIQUE,
+    session VARCHAR(64),
+    enabled INT NOT NULL DEFAULT 1,
+    capacity INT NOT NULL DEFAULT 1,
+    labels MEDIUMTEXT NOT NULL,
+    -- What the runner said of itself when it registered, as JSON.
+    description MEDIUMTEXT,
+    -- Why it takes no new work for now.
+    declining TEXT,
+    refused_reports BIGINT NOT NULL DEFAULT 0,
+    -- NULL from being disabled until the next heartbeat.
+    online_at BIGINT,
+    last_heartbeat_at BIGINT,
+    created_at BIGINT NOT NULL,
+    UNIQUE (kind, name)
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE target_server (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    name VARCHAR(100) NOT NULL UNIQUE,
+    mode VARCHAR(16) NOT NULL,
+    node_id BIGINT,
+    created_at BIGINT NOT NULL,
+    FOREIGN KEY (node_id) REFERENCES agent (id)
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE project (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    -- NULL once deleted. The sweep then removes its history in small batches.
+    name VARCHAR(100) UNIQUE,
+    revision INT NOT NULL,
+    last_task_number BIGINT NOT NULL DEFAULT 0,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- Never changed, so a task's snapshot is just a revision number.
+CREATE TABLE project_revision (
+    project_id BIGINT NOT NULL,
+    revision INT NOT NULL,
+    document MEDIUMTEXT NOT NULL,
+    PRIMARY KEY (project_id, revision),
+    FOREIGN KEY (project_id) REFERENCES project (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- The targets that each project's current revision uses.
+CREATE TABLE project_target (
+    target_id BIGINT NOT NULL,
+    project_id BIGINT NOT NULL,
+    PRIMARY KEY (target_id, project_id),
+    FOREIGN KEY (target_id) REFERENCES target_server (id),
+    FOREIGN KEY (project_id) REFERENCES project (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE environment (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    project_id BIGINT NOT NULL,
+    name VARCHAR(100) NOT NULL,
+    -- Marks a path on a target as this environment's. Random, since ids repeat across installations.
+    owner VARCHAR(32) NOT NULL,
+    last_turn BIGINT NOT NULL DEFAULT 0,
+    UNIQUE (project_id, name),
+    FOREIGN KEY (project_id) REFERENCES project (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE task (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    project_id BIGINT NOT NULL,
+    revision INT NOT NULL,
+    number BIGINT NOT NULL,
+    kind VARCHAR(16) NOT NULL,
+    status VARCHAR(16) NOT NULL,
+    priority INT NOT NULL DEFAULT 0,
+    queue_seq BIGINT,
+    -- Set only while held. The two unique keys are "one build per project" and "one deploy per environment".
+    building_project_id BIGINT UNIQUE,
+    deploying_environment_id BIGINT UNIQUE,
+    turn BIGINT,
+    agent_id BIGINT,
+    cancel_requested INT NOT NULL DEFAULT 0,
+    trigger_kind VARCHAR(16) NOT NULL,
+    triggered_by VARCHAR(100),
+    ref VARCHAR(1024),
+    commit_id VARCHAR(64),
+    commit_message TEXT,
+    environment VARCHAR(100),
+    parameters MEDIUMTEXT NOT NULL,
+    phase VARCHAR(16),
+    progress INT NOT NULL DEFAULT 0,
+    message TEXT,
+    reason VARCHAR(64),
+    steps MEDIUMTEXT NOT NULL,
+    targets MEDIUMTEXT NOT NULL,
+    log_lines BIGINT NOT NULL DEFAULT 0,
+    created_at BIGINT NOT NULL,
+    started_at BIGINT,
+    finished_at BIGINT,
+    UNIQUE (project_id, number),
+    FOREIGN KEY (project_id) REFERENCES project (id)
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE INDEX task_queue ON task (status, priority DESC, queue_seq);
+CREATE INDEX task_by_status ON task (status, id);
+CREATE INDEX task_by_project_status ON task (project_id, status, id);
+CREATE INDEX task_by_agent ON task (agent_id, status);
+
+CREATE TABLE agent_command (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    agent_id BIGINT NOT NULL,
+    task_id BIGINT,
+    type VARCHAR(32) NOT NULL,
+    -- Makes a request for a relayed phase safe to repeat.
+    request_key VARCHAR(64),
+    payload MEDIUMTEXT NOT NULL,
+    -- pending, claimed, acked; then done, rejected or expired
+    status VARCHAR(16) NOT NULL,
+    offer_at BIGINT NOT NULL,
+    -- The number of the last report taken from this command's runner.
+    last_report BIGINT NOT NULL DEFAULT 0,
+    result MEDIUMTEXT,
+    result_at BIGINT,
+    created_at BIGINT NOT NULL,
+    acked_at BIGINT,
+    progress_at BIGINT NOT NULL,
+    UNIQUE (task_id, request_key),
+    FOREIGN KEY (task_id) REFERENCES task (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE INDEX agent_command_by_status ON agent_command (status, agent_id);
+
+-- A run of whole lines, as zstd. `runs` is JSON: [[line count, time, source], ...].
+CREATE TABLE task_log (
+    task_id BIGINT NOT NULL,
+    last_seq BIGINT NOT NULL,
+    runs MEDIUMTEXT NOT NULL,
+    data MEDIUMBLOB NOT NULL,
+    PRIMARY KEY (task_id, last_seq),
+    FOREIGN KEY (task_id) REFERENCES task (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE artifact (
+    task_id BIGINT NOT NULL,
+    seq INT NOT NULL,
+    name VARCHAR(100) NOT NULL,
+    -- artifact or relay
+    store VARCHAR(16) NOT NULL,
+    size BIGINT NOT NULL,
+    sha256 VARCHAR(64) NOT NULL,
+    created_at BIGINT NOT NULL,
+    PRIMARY KEY (task_id, seq),
+    FOREIGN KEY (task_id) REFERENCES task (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE INDEX artifact_by_store ON artifact (store);
