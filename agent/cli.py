@@ -1,0 +1,7 @@
+from agent.config import AgentConfig
+from agent.role import Agent
+from shared.runner.cli import runner_commands
+
+main = runner_commands(
+    "agent", AgentConfig, Agent, "An agent checks out, builds and conducts deploys. It only dials out."
+)

@@ -1,0 +1,105 @@
+"""Finds what an artifact's `path` names, without ever leaving the workspace."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+
+from shared.protocol import Artifact
+from shared.runner.job import Failure
+
+Entry = tuple[str, str]  # the path on disk, and the name in the archive
+
+
+def select(workspace: Path, artifact: Artifact) -> Iterator[Entry]:
+    """A folder comes before its contents. Links below the named path are kept as links."""
+    matches = _matches(workspace.resolve(), artifact)
+    if artifact.rename:
+        if len(matches) > 1:
+            names = ", ".join(name for _, name in matches[:5])
+            problem = (
+                f"matches {len(matches)} files ({names}), but `as` needs exactly one. Narrow the path or use `exclude`"
+            )
+            raise _failure(artifact, "artifact_ambiguous", problem)
+        matches = [(path, artifact.rename) for path, _ in matches]
+    found = False
+    pending = matches[::-1]
+    while pending:
+        path, name = pending.pop()
+        if name:
+            found = True
+            yield path, name
+        if _is_real_folder(path):
+            children = ((child.path, f"{name}/{child.name}".removeprefix("/")) for child in _children(path))
+            pending += reversed([child for child in children if not _is_excluded(child[1], artifact)])
+    if not found:
+        raise _failure(
+            artifact,
+            "artifact_missing",
+            "matches nothing. Paths start at the repository's root; check what the steps made",
+        )
+
+
+def _matches(workspace: Path, artifact: Artifact) -> list[Entry]:
+    parts = artifact.path.split("/")
+    is_literal = os.path.lexists(workspace / artifact.path)
+    fixed = parts if is_literal else list(takewhile(lambda part: not re.search(r"[*?\[]", part), parts))
+    base = Path(os.path.realpath(workspace.joinpath(*fixed)))
+    if not base.is_relative_to(workspace):
+        raise _failure(
+            artifact, "artifact_outside", "leads out of the workspace through a link. Copy the files in first"
+        )
+    if not base.exists():
+        return []
+    if fixed == parts:
+        return [(str(base), "" if base.is_dir() else parts[-1])]
+    names = {name for name in _glob(str(base), "", parts[len(fixed) :]) if not _is_within_excluded(name, artifact)}
+    # What lies in a matched folder comes with it.
+    return [(str(base / name), name) for name in sorted(names) if names.isdisjoint(_parents(name))]
+
+
+def _glob(folder: str, prefix: str, pattern: list[str]) -> Iterator[str]:
+    first, *rest = pattern
+    if first == "**" and rest:
+        yield from _glob(folder, prefix, rest)
+    for child in _children(folder) if _is_real_folder(folder) else []:
+        if not rest:
+            if fnmatchcase(child.name, first):
+                yield prefix + child.name
+        elif first == "**" or fnmatchcase(child.name, first):
+            yield from _glob(child.path, f"{prefix}{child.name}/", pattern if first == "**" else rest)
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return sorted((entry for entry in entries if entry.name != ".git"), key=lambda entry: entry.name)
+
+
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _parents(name: str) -> list[str]:
+    return [name[: slash.start()] for slash in re.finditer("/", name)]
+
+
+def _is_excluded(name: str, artifact: Artifact) -> bool:
+    """A pattern without a slash matches a name at any depth; one with a slash, the path in the archive."""
+    for pattern in (pattern.removeprefix("./").rstrip("/").removeprefix("**/") for pattern in artifact.exclude):
+        if (
+            fnmatchcase(name, pattern.removeprefix("/"))
+            if "/" in pattern
+            else fnmatchcase(name.rpartition("/")[2], pattern)
+        ):
+            return True
+    return False
+
+
+def _is_within_excluded(name: str, artifact: Artifact) -> bool:
+    return any(_is_excluded(part, artifact) for part in (*_parents(name), name))
+
+
+def _failure(artifact: Artifact, reason: str, problem: str) -> Failure:
+    return Failure(reason, f"The path {artifact.path or '.'!r} of the artifact {artifact.name!r} {problem}.")

@@ -1,0 +1,5 @@
+from node.config import NodeConfig
+from node.role import Node
+from shared.runner.cli import runner_commands
+
+main = runner_commands("node", NodeConfig, Node, "A node lands releases on its own host. It only dials out.")
