@@ -97,8 +97,8 @@ class CheckoutRun:
         target = self._find_commit(ref, local, self._wanted.commit) if self._wanted.commit else f"{local}^{{commit}}"
         self._git.run("checkout", "--quiet", "--force", "--detach", target, "--")
         if stale_paths:
-            patterns = [f":(glob){path}{below}" if path else "." for path in stale_paths for below in ("", "/**")]
-            self._git.run("clean", "-ffdxq", "--", *patterns, *(f":(literal){path}" for path in stale_paths if path))
+            patterns = [f":(glob){path}{below}" for path in stale_paths for below in ("", "/**")]
+            self._git.run("clean", "-ffdxq", "--", *patterns, *(f":(literal){path}" for path in stale_paths))
         commit, _, subject = self._git.run("log", "-1", "--format=%H %s").rpartition("\n")[2].partition(" ")
         if tidy:
             self._git.run("gc", "--auto", "--quiet")

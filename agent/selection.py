@@ -102,4 +102,4 @@ def _is_within_excluded(name: str, artifact: Artifact) -> bool:
 
 
 def _failure(artifact: Artifact, reason: str, problem: str) -> Failure:
-    return Failure(reason, f"The path {artifact.path or '.'!r} of the artifact {artifact.name!r} {problem}.")
+    return Failure(reason, f"The path {artifact.path!r} of the artifact {artifact.name!r} {problem}.")

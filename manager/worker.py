@@ -46,5 +46,6 @@ class Worker(GeventWorker):
             services.close_waiters()
         self.alive = False
         for client in list(self._idle):  # one idle keep-alive connection would hold the exit
-            with suppress(OSError):
-                client.shutdown(socket.SHUT_RDWR)
+            # Through a twin, the greenlet that reads it sees a plain end of input and not an error.
+            with suppress(OSError), client.dup() as twin:
+                twin.shutdown(socket.SHUT_RD)

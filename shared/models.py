@@ -74,11 +74,11 @@ def _check_variable_name(name: str) -> str:
     return name
 
 
-def _check_relative_path(path: str) -> str:
+def check_relative_path(path: str) -> str:
     pure = PurePosixPath(path)
     if pure.is_absolute() or ".." in pure.parts:
         raise ValueError("must be a relative path without ..")
-    return "" if str(pure) == "." else str(pure)
+    return str(pure) if path else ""
 
 
 def _with_unix_line_ends(script: str) -> str:
@@ -96,7 +96,7 @@ Name = Annotated[Label, AfterValidator(_check_name)]
 Reference = Label  # another object's id or name
 VariableName = Annotated[Label, AfterValidator(_check_variable_name)]
 Variables = Annotated[dict[VariableName, Text], Field(max_length=500)]
-RelativePath = Annotated[Line, AfterValidator(_check_relative_path)]
+RelativePath = Annotated[Line, AfterValidator(check_relative_path)]
 # 32,000 characters of any kind fit in one argument of a command.
 Script = Annotated[str, Field(max_length=32_000), BeforeValidator(_as_text), AfterValidator(_with_unix_line_ends)]
 Labels = Annotated[list[Label], Field(max_length=100)]

@@ -19,6 +19,7 @@ from shared.models import (
     Script,
     Variables,
     Word,
+    check_relative_path,
 )
 
 PROTOCOL_VERSION = 1
@@ -57,7 +58,7 @@ class Step(Document):
 
 class Artifact(Document):
     name: Name
-    path: RelativePath
+    path: Annotated[Line, Field(min_length=1), AfterValidator(check_relative_path)]
     to: RelativePath = ""
     rename: Label | None = Field(default=None, alias="as")
     exclude: Annotated[list[Line], Field(max_length=100)] = []
@@ -83,18 +84,21 @@ class Health(Document):
         return self
 
 
-def _check_shared_path(path: str) -> str:
+def _check_path_in_release(path: str) -> str:
     if path.strip("./") == "" or path.startswith("/") or ".." in path.split("/"):
         raise ValueError("must be a path inside the release, such as logs/ or config/local.ini")
-    return path
+    return check_relative_path(path) + "/" * path.endswith("/")
+
+
+PathInRelease = Annotated[Line, AfterValidator(_check_path_in_release)]
 
 
 class Landing(Document):
     """How a release is put into service on a target."""
 
     env: Variables = {}
-    env_file: RelativePath | None = None
-    shared: Annotated[list[Annotated[Line, AfterValidator(_check_shared_path)]], Field(max_length=100)] = []
+    env_file: PathInRelease | None = None
+    shared: Annotated[list[PathInRelease], Field(max_length=100)] = []
     prepare: Script | None = None
     migrate: Script | None = None
     stop: Script | None = None

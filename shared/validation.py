@@ -42,7 +42,7 @@ def validate(model: type[Model], data: Any, context: Any = None) -> Model:
         return model.model_validate(data, by_name=False, context=context)
     except ValidationError as error:
         mistakes = error.errors(include_url=False)[:MAX_REPORTED]
-        raise Invalid({_path(mistake["loc"]): _explain(model, mistake) for mistake in mistakes}) from None
+        raise Invalid({_path(model, mistake): _explain(model, mistake) for mistake in mistakes}) from None
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -53,7 +53,11 @@ def suggest(word: str, known: list[str]) -> str:
     return f"known are {', '.join(known[:30])}" if known else "there are none"
 
 
-def _path(location: Location) -> str:
+def _path(model: type[BaseModel], mistake: ErrorDetails) -> str:
+    location = mistake["loc"]
+    if location and mistake["type"] != "extra_forbidden" and isinstance(last := location[-1], str):
+        # pydantic reports a default that fails under its name in Python.
+        location = (*location[:-1], _keys_at(model, location[:-1]).get(last, last))
     parts = (f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in location if part != "[key]")
     return "".join(parts).removeprefix(".")
 
@@ -62,7 +66,7 @@ def _explain(model: type[BaseModel], mistake: ErrorDetails) -> str:
     kind = mistake["type"]
     if kind == "extra_forbidden":
         *parent, key = mistake["loc"]
-        return f"unknown key; {suggest(str(key), _keys_at(model, tuple(parent)))}"
+        return f"unknown key; {suggest(str(key), list(_keys_at(model, tuple(parent)).values()))}"
     if kind in ("too_short", "string_too_short") and mistake["ctx"]["min_length"] == 1:
         return "must not be empty"
     if kind == "value_error":
@@ -73,12 +77,13 @@ def _explain(model: type[BaseModel], mistake: ErrorDetails) -> str:
     return f"{text}, not {reprlib.repr(mistake['input'])}" if echo else text
 
 
-def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+def _keys_at(model: type[BaseModel], location: Location) -> dict[str, str]:
+    """The model's keys at that place, by their names in Python."""
     for index, part in enumerate(location):
-        if part in fields and (inner := _model_within(fields[str(part)].annotation)):
-            return _keys_at(inner, location[index + 1 :])
-    return list(fields)
+        for name, field in model.model_fields.items():
+            if part in (name, field.alias) and (inner := _model_within(field.annotation)):
+                return _keys_at(inner, location[index + 1 :])
+    return {name: field.alias or name for name, field in model.model_fields.items()}
 
 
 def _model_within(annotation: Any) -> type[BaseModel] | None:

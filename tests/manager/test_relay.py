@@ -1,0 +1,115 @@
+import pytest
+
+from manager.tasks.artifacts import remove_spent_relay_files
+from tests.support.in_process import block, refusal
+
+
+class Deploy:
+    def __init__(self, manager):
+        self.agent, self.node = manager.add_runner("a"), manager.add_runner("n", "node")
+        self.target = manager.call("POST", "targets", {"name": "t", "mode": "node", "nodeId": "n"})["id"]
+        environments = [{"name": "live", "targets": ["t"], "path": "/srv/a"}]
+        manager.add_project(environments=environments, artifacts=[{"name": "a", "path": "a", "store": False}])
+        self.task = manager.queue(environment="live")
+        self.build = self.agent.take()
+        self.agent.upload(self.task, b"0123456789")
+
+    def ask(self, phase="upload", **body):
+        return self.agent.post(
+            f"tasks/{self.task}/relay", **{"targetId": self.target, "phase": phase, "wait": 0} | body
+        )
+
+    def answer(self, command, **result):
+        phase = command["payload"]["phase"]
+        return self.node.post("deploy/result", taskId=self.task, commandId=command["id"], phase=phase, **result)
+
+
+@pytest.fixture
+def deploy(manager):
+    return Deploy(manager)
+
+
+def test_asking_twice_sends_one_command_and_the_first_answer_counts(deploy):
+    assert [deploy.ask().status_code for _ in range(2)] == [204, 204]
+    command = deploy.node.take()
+
+    deploy.answer(command, ok=True, message="first")
+    deploy.answer(command, ok=False, message="second")
+
+    assert deploy.ask().json["message"] == "first"
+
+
+def test_agent_and_node_share_one_gapless_log(manager, deploy):
+    deploy.ask()
+    command = deploy.node.take()
+    for _ in range(2):
+        deploy.agent.report(deploy.build, block(1, "a1\n"))
+        deploy.node.report(command, block(1, "n1\nn2\n", "t"))
+    deploy.agent.report(deploy.build, block(2, "a2\n"))
+
+    lines = manager.call("GET", f"tasks/{deploy.task}/logs")["items"]
+    assert [(line["seq"], line["text"]) for line in lines] == [(1, "a1"), (2, "n1"), (3, "n2"), (4, "a2")]
+
+
+def test_an_agent_reaches_only_its_tasks_targets(manager, deploy):
+    other = manager.call("POST", "targets", {"name": "other", "mode": "node", "nodeId": "n"})["id"]
+    assert refusal(deploy.ask(targetId=other)) == (403, "not_assigned")
+
+
+def test_a_download_resumes_and_an_expired_relay_file_says_why_it_is_gone(manager, deploy):
+    deploy.ask()
+    deploy.node.take()
+    path = f"tasks/{deploy.task}/archives/1"
+    assert deploy.node.get(path, headers={"Range": "bytes=7-"}).data == b"789"
+    assert deploy.node.get(path, headers={"Range": "bytes=70-"}).status_code == 416
+
+    manager.pass_time(181 * 60)
+    remove_spent_relay_files(manager.services)
+
+    assert "relayRetentionMinutes" in deploy.node.get(path).json["error"]["message"]
+
+
+def test_a_silent_node_is_offline_unless_the_manager_has_only_just_started(manager, deploy):
+    manager.pass_time(100, manager_was_up=False)
+    assert deploy.ask().status_code == 503
+    manager.pass_time(31)
+    assert refusal(deploy.ask()) == (409, "runner_offline")
+
+
+def test_a_phase_times_out_only_without_progress(manager, deploy):
+    deploy.ask()
+    command = deploy.node.take()
+    manager.pass_time(500)
+    deploy.node.report(command, block(1, "still here\n"))
+    manager.pass_time(500)
+    assert deploy.ask().status_code == 204
+
+    manager.pass_time(101)
+    deploy.ask()
+
+    assert deploy.ask().json["reason"] == "relay_timeout"
+    assert deploy.node.heartbeat(deploy.task) == [deploy.task]
+
+
+def test_after_a_cancel_only_tidying_phases_are_sent(manager, deploy):
+    deploy.ask()
+    manager.call("POST", f"tasks/{deploy.task}/cancel")
+    deploy.ask()
+
+    assert deploy.ask().json["reason"] == "canceled"
+    assert refusal(deploy.ask("start")) == (409, "canceled")
+    deploy.ask("revert")
+    assert [command["payload"]["phase"] for command in deploy.node.poll()] == ["revert"]
+
+
+def test_each_deploy_has_a_higher_turn_and_the_same_owner(manager, deploy):
+    releases = []
+    for _ in range(3):
+        deploy.ask("start")
+        releases.append(deploy.node.take()["payload"]["release"])
+        deploy.agent.finish(deploy.build)
+        deploy.task = manager.queue(environment="live")
+        deploy.build = deploy.agent.take()
+
+    assert releases[0]["turn"] < releases[1]["turn"] < releases[2]["turn"]
+    assert len({release["owner"] for release in releases}) == 1

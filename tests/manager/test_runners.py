@@ -1,0 +1,120 @@
+"""Identity, the admin API, and online and offline."""
+
+import hashlib
+
+from manager.db.session import Reader
+from tests.support.in_process import Runner, refusal
+
+
+def test_a_token_is_shown_once_and_only_its_hash_is_stored(manager):
+    created = manager.call("POST", "agents", {"name": "a", "labels": ["linux"], "capacity": 3})
+
+    (listed,) = manager.call("GET", "agents")["items"]
+    assert listed | {"token": created["token"]} == created
+    assert (listed["status"], listed["labels"], listed["capacity"], listed["runningTasks"]) == (
+        "offline",
+        ["linux"],
+        3,
+        0,
+    )
+    row = manager.db.read(Reader.row, "SELECT * FROM agent")
+    assert row["token_hash"] == hashlib.sha256(created["token"].encode()).hexdigest()
+    assert created["token"] not in str(row)
+    assert manager.call("GET", "nodes") == {"items": [], "total": 0}
+
+
+def test_registration_overwrites_all_but_the_name(manager):
+    agent = manager.add_runner("a")
+    manager.call("PUT", "agents/a", manager.call("GET", "agents/a") | {"capacity": 9, "labels": ["edited"]})
+    facts = {"hostname": "h", "os": "linux", "arch": "arm64", "version": "1", "labels": ["own"], "capacity": 2}
+    facts |= {"workspaceRoot": "/w", "gitKeyRoot": "/k", "config": {"gitPath": "git", "gitCloneDepth": 1}}
+
+    reply = agent.register(name="other", **facts)
+
+    shown = manager.call("GET", f"agents/{agent.id}")
+    assert shown == shown | facts | {"name": "a", "status": "online", "ip": "127.0.0.1"}
+    assert reply == reply | {
+        "agentId": agent.id,
+        "heartbeatSeconds": 10,
+        "commandWaitSeconds": 25,
+        "offlineTimeoutSeconds": 30,
+    }
+
+
+def test_a_token_registers_only_as_its_own_kind_and_protocol(manager):
+    agent, node = manager.add_runner("a"), manager.add_runner("a", "node", capacity=5)
+    assert (
+        refusal(agent.post("register", kind="node"))
+        == refusal(node.post("register", kind="agent"))
+        == (403, "wrong_kind")
+    )
+    assert refusal(agent.post("register", kind="agent", protocol=99)) == (409, "protocol_mismatch")
+    assert manager.call("GET", "nodes/a")["capacity"] == 1
+    assert manager.request("GET", f"nodes/{agent.id}").status_code == 404
+
+
+def test_an_older_session_is_superseded_and_a_call_without_one_is_accepted(manager):
+    agent = manager.add_runner("a")
+    older = agent.headers["X-Agent-Session"]
+    agent.register()
+
+    agent.headers["X-Agent-Session"] = older
+    assert refusal(agent.post("heartbeat")) == (409, "superseded")
+    del agent.headers["X-Agent-Session"]
+    assert agent.post("heartbeat").json == {"canceled": []}
+
+
+def test_a_reset_kills_the_old_token(manager):
+    agent = manager.add_runner("a")
+    renewed = Runner(manager, "agent", manager.call("POST", "agents/a/token") | {"id": agent.id})
+    assert agent.post("heartbeat").status_code == 401
+    assert renewed.post("heartbeat").status_code == 200
+
+
+def test_every_runner_route_refuses_an_unknown_token_and_a_disabled_runner(manager):
+    agent = manager.add_runner("a")
+    manager.call("PUT", "agents/a", {"enabled": False})
+    rules = [rule for rule in manager.app.url_map.iter_rules() if rule.rule.startswith("/api/agent/")]
+    assert len(rules) >= 9
+    for rule in rules:
+        path, (method,) = rule.build(dict.fromkeys(rule.arguments, 1))[1].removeprefix("/api/"), rule.methods - {"HEAD"}
+        assert refusal(manager.request(method, path, headers={"X-Agent-Token": "nope"})) == (401, "unauthorized")
+        assert refusal(manager.request(method, path, headers=agent.headers)) == (403, "runner_disabled")
+
+
+def test_online_means_a_recent_heartbeat_and_enabling_waits_for_the_next(manager):
+    agent = manager.add_runner("a")
+
+    def status():
+        return manager.call("GET", "agents/a")["status"]
+
+    manager.pass_time(31)
+    assert status() == "offline"
+    agent.heartbeat()
+    assert status() == "online"
+    assert manager.call("PUT", "agents/a", {"enabled": False})["status"] == "disabled"
+    assert manager.call("PUT", "agents/a", {"enabled": True})["status"] == "offline"
+    agent.heartbeat()
+    assert status() == "online"
+
+
+def test_what_is_in_use_cannot_be_deleted(manager):
+    agent = manager.add_runner("a")
+    manager.add_runner("n", "node")
+    manager.call("POST", "targets", {"name": "t", "mode": "node", "nodeId": "n"})
+    manager.add_project(environments=[{"name": "live", "targets": ["t"], "path": "/srv/a"}])
+    manager.queue()
+    command = agent.take()
+    paths = ["projects/shop", "targets/t", "nodes/n", "agents/a"]
+
+    assert [manager.request("DELETE", path).status_code for path in paths] == [409] * 4
+    agent.finish(command)
+    assert [manager.request("DELETE", path).status_code for path in paths] == [204] * 4
+    assert [manager.request("GET", path).status_code for path in paths] == [404] * 4
+
+
+def test_a_name_is_unique_within_its_kind(manager):
+    for name in "ab":
+        manager.add_runner(name)
+    assert refusal(manager.request("POST", "agents", {"name": " a "})) == (409, "name_taken")
+    assert refusal(manager.request("PUT", "agents/b", {"name": "a"})) == (409, "name_taken")

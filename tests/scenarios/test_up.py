@@ -1,0 +1,118 @@
+"""`cicd-manager up --demo`, from a built wheel installed outside the checkout."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+
+from tests.support.parts import free_port, wait_for
+from tests.support.site import BIN, clean_environment, is_alive, processes_in
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("agent", "manager", "node", "shared", "sql")
+
+
+@contextmanager
+def running_up(program, folder, *arguments):
+    """Yields the process and what it printed."""
+    log = folder / "up.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [program, "up", *arguments], cwd=folder, env=clean_environment(), stdout=output, stderr=output
+        )
+    try:
+        wait_for(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, "up to start", 120)
+        assert process.poll() is None, log.read_text()
+        yield process, log.read_text()
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.wait(90)
+
+
+def printed(label, output):
+    return re.search(rf"{label}: +(.*)", output)[1]
+
+
+@pytest.fixture
+def installed_wheel(tmp_path):
+    source, venv = tmp_path / "source", tmp_path / "venv"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    expected = {str(path.relative_to(source)) for path in source.glob("*/**/*") if path.is_file()}
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source, check=True, capture_output=True
+    )
+    (wheel,) = (source / "dist").iterdir()
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {
+            name.replace("manager/migrations/", "sql/") for name in archive.namelist() if ".dist-info" not in name
+        }
+    assert shipped == expected
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    subprocess.run([*pip, "install", "--no-index", "--no-deps", wheel], check=True, capture_output=True)
+    # Dependencies are borrowed, so that no package index is needed. A folder added this way has its own
+    # .pth files ignored, which keeps the editable checkout out of reach.
+    (next(venv.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source)
+    return venv / "bin"
+
+
+def test_the_wheel_runs_the_demo_stops_cleanly_and_keeps_its_data(installed_wheel, tmp_path):
+    home = tmp_path / "my home"
+    (home / "shared").mkdir(parents=True)
+    (home / "shared/__init__.py").write_text("raise SystemExit('a folder of the user shadowed ours')")
+
+    with running_up(installed_wheel / "cicd-manager", home, "--demo", "--port", str(free_port())) as (process, output):
+        assert "Ran 2 tests" in output
+        assert "build 1 " in requests.get(printed("Service", output), timeout=10).text
+        password = printed("User", output).rpartition(" ")[2]
+        env = clean_environment(XDG_CONFIG_HOME=str(home / "config"))
+        for label in ("Sign in", "Build again"):
+            subprocess.run(printed(label, output), shell=True, cwd=home, env=env, check=True, capture_output=True)
+        assert "build 2 " in requests.get(printed("Service", output), timeout=10).text
+    assert process.returncode == 0
+    assert processes_in(home) == []
+    for secret in (
+        "admin-password",
+        "manager/config.yaml",
+        "manager/data/cicd.db",
+        "agent/config.yaml",
+        "node/config.yaml",
+    ):
+        assert (home / "cicd-data" / secret).stat().st_mode & 0o077 == 0
+
+    with running_up(installed_wheel / "cicd-manager", home, "--demo", "--port", str(free_port())) as (_, output):
+        assert "build 3 " in requests.get(printed("Service", output), timeout=10).text
+        assert password not in output
+        login = {"username": "admin", "password": password}
+        assert requests.post(printed("Manager", output) + "/api/auth/login", json=login, timeout=10).ok
+    assert processes_in(home) == []
+
+
+def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_with_it(tmp_path):
+    port = str(free_port())
+    with running_up(BIN / "cicd-manager", tmp_path, "--port", port) as (process, _):
+        for arguments, expected in (([], "already running"), (["--dir", "other", "--port", port], "change --port")):
+            second = subprocess.run(
+                [BIN / "cicd-manager", "up", *arguments], cwd=tmp_path, capture_output=True, text=True
+            )
+            assert expected in second.stderr
+
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+
+        wait_for(lambda: not any(is_alive(member.pid) for member in family), "its children to end")
+    with running_up(BIN / "cicd-manager", tmp_path) as (_, output):
+        assert printed("Manager", output).endswith(port)

@@ -1,0 +1,130 @@
+"""The Flask app on a real database, with no server and no loops: the test dispatches, sweeps and moves time."""
+
+import hashlib
+import time
+
+from manager.app import create_app
+from manager.auth import store as users
+from manager.auth.tokens import issue_token
+from manager.config import ManagerConfig
+from manager.db.migrate import migrate
+from manager.dispatch.dispatcher import dispatch_round
+from manager.dispatch.sweep import Sweeper
+from manager.runners import commands
+from shared.validation import validate
+from tests.support.site import SECRETS
+
+
+class Manager:
+    def __init__(self, folder, database_url, **sections):
+        self.config = validate(ManagerConfig, {"database": {"url": database_url}, "auth": SECRETS} | sections, folder)
+        self.app = create_app(self.config)
+        self.services = self.app.extensions["cicd"]
+        self.db = self.services.db
+        migrate(self.db)
+        self.db.write(users.insert_admin, "admin", "no password")
+        self.token = issue_token(self.db.read(users.find_user_by_name, "admin"), SECRETS["jwtSecret"])
+        self.http = self.app.test_client()
+
+    def request(self, method, path, body=None, headers=None, **options):
+        headers = {"Authorization": f"Bearer {self.token}"} if headers is None else headers
+        if body is not None:
+            options["json"] = body
+        return self.http.open(f"/api/{path}", method=method, headers=headers, buffered=True, **options)
+
+    def call(self, method, path, body=None, **options):
+        response = self.request(method, path, body, **options)
+        assert response.status_code < 300, response.text
+        return response.get_json(silent=True)
+
+    def add_project(self, name="shop", **document):
+        basics = {"name": name, "git": {"url": "git@example.com:shop.git"}, "steps": [{"run": "true"}]}
+        return self.call("POST", "projects", basics | document)
+
+    def add_runner(self, name, kind="agent", **registration):
+        runner = Runner(self, kind, self.call("POST", f"{kind}s", {"name": name}))
+        runner.register(**registration)
+        return runner
+
+    def queue(self, project="shop", **request):
+        return self.call("POST", f"projects/{project}/tasks", request)["id"]
+
+    def task(self, task_id):
+        return self.call("GET", f"tasks/{task_id}")
+
+    def log(self, task_id):
+        return self.request("GET", f"tasks/{task_id}/log").text
+
+    def dispatch(self):
+        while dispatch_round(self.db, self.config.agent):
+            pass
+
+    def sweep(self):
+        Sweeper(self.services).sweep()
+
+    def pass_time(self, seconds, manager_was_up=True):
+        """Moves the stored times back, which is the same as the database's clock moving on."""
+        shifted = {"agent": ("online_at", "last_heartbeat_at"), "artifact": ("created_at",)}
+        shifted["agent_command"] = ("offer_at", "created_at", "progress_at")
+        for table, names in shifted.items():
+            assignments = ", ".join(f"{name} = {name} - {int(seconds * 1000)}" for name in names)
+            self.db.write(lambda tx, sql=f"UPDATE {table} SET {assignments}": tx.execute(sql))
+        uptime = self.services.uptime
+        uptime._since = uptime._since - seconds if manager_was_up else time.monotonic()
+
+
+class Runner:
+    """Speaks the protocol by hand."""
+
+    def __init__(self, manager, kind, created):
+        self.manager = manager
+        self.kind = kind
+        self.id = created["id"]
+        self.headers = {"X-Agent-Token": created["token"]}
+
+    def post(self, path, **body):
+        return self.manager.request("POST", f"agent/{path}", {"agentId": self.id} | body, headers=self.headers)
+
+    def get(self, path, headers=None, **query):
+        query = {"agentId": self.id} | query
+        return self.manager.request("GET", f"agent/{path}", headers=self.headers | (headers or {}), query_string=query)
+
+    def register(self, **body):
+        response = self.post("register", **{"kind": self.kind} | body)
+        assert response.status_code == 200, response.text
+        self.headers["X-Agent-Session"] = response.json["session"]
+        return response.json
+
+    def heartbeat(self, *running, **body):
+        return self.post("heartbeat", runningTasks=running, **body).json["canceled"]
+
+    def poll(self):
+        return self.get("commands").json["items"] if self.manager.db.read(commands.has_offers, self.id) else []
+
+    def ack(self, command, status="acked", **body):
+        return self.post(f"commands/{command['id']}/ack", status=status, **body)
+
+    def take(self):
+        self.manager.dispatch()
+        (command,) = self.poll()
+        assert self.ack(command).status_code == 200
+        return command
+
+    def report(self, command, *reports):
+        return self.post(f"tasks/{command['payload']['taskId']}/reports", commandId=command["id"], reports=reports)
+
+    def finish(self, command, number=1, outcome="success"):
+        assert self.report(command, {"type": "status", "number": number, "outcome": outcome}).status_code == 200
+
+    def upload(self, task_id, data, seq=1, sha256=None):
+        headers = self.headers | {"X-Content-Sha256": sha256 or hashlib.sha256(data).hexdigest()}
+        path = f"agent/tasks/{task_id}/archives/{seq}?agentId={self.id}"
+        return self.manager.request("PUT", path, headers=headers, data=data)
+
+
+def block(number, text, source="step"):
+    return {"type": "log", "number": number, "time": 1_700_000_000_000 + number, "source": source, "text": text}
+
+
+def refusal(response):
+    return response.status_code, response.json["error"]["code"]

@@ -1,0 +1,56 @@
+"""A MariaDB server of the tests' own, or the MySQL server that CICD_TEST_MYSQLD names."""
+
+import getpass
+import itertools
+import os
+import subprocess
+
+import pymysql
+
+from tests.support.parts import free_port, require, wait_for
+
+
+class MysqlServer:
+    def __init__(self, folder):
+        self.port = free_port()
+        self._folder = folder
+        self._names = itertools.count(1)
+        (folder / "tmp").mkdir()
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}/tmp", f"--user={getpass.getuser()}"]
+        if mysqld := os.environ.get("CICD_TEST_MYSQLD"):
+            install = [mysqld, *common, "--initialize-insecure"]
+            self._command = [mysqld, *common, "--mysqlx=OFF", "--skip-log-bin"]
+        else:
+            options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
+            install = [require("mariadb-install-db", "mariadb-server-core"), *common, *options]
+            self._command = [require("mariadbd", "mariadb-server-core"), *common]
+        subprocess.run(install, check=True, capture_output=True)
+        self.start()
+
+    def start(self):
+        options = ["--bind-address=127.0.0.1", f"--port={self.port}", "--socket=s", "--performance-schema=OFF"]
+        with open(self._folder / "server.log", "ab") as log:
+            self.process = subprocess.Popen([*self._command, *options], stdout=log, stderr=log)
+        wait_for(self._answers, "the database server")
+
+    def _answers(self):
+        assert self.process.poll() is None, (self._folder / "server.log").read_text()
+        try:
+            return self.execute("SELECT 1")
+        except pymysql.OperationalError:
+            return False
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def execute(self, sql):
+        options = {"host": "127.0.0.1", "port": self.port, "user": "root", "autocommit": True, "ssl_disabled": True}
+        with pymysql.connect(**options) as connection, connection.cursor() as cursor:
+            cursor.execute(sql)
+            return cursor.fetchall()
+
+    def new_database(self):
+        name = f"cicd_{next(self._names)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return f"mysql://root@127.0.0.1:{self.port}/{name}"

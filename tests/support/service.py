@@ -1,0 +1,75 @@
+"""A real HTTP service to deploy. It serves its version, and is healthy unless that starts with `bad`."""
+
+import sys
+from contextlib import suppress
+
+import requests
+
+from tests.support.parts import free_port
+
+_SOURCE = """
+import os, pathlib
+from http.server import BaseHTTPRequestHandler, HTTPServer
+version = pathlib.Path("version").read_bytes()
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(500 if version.startswith(b"bad") else 200)
+        self.end_headers()
+        self.wfile.write(version)
+
+    def log_message(self, *_):
+        pass
+
+HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+_STOP = 'pid=$(cat ../../pid); kill "$pid"; while grep -qs serve.py "/proc/$pid/cmdline"; do sleep 0.01; done'
+_PROBE = 'curl -fsS --noproxy "*" "http://127.0.0.1:$PORT/"'
+
+
+class Service:
+    def __init__(self, site, targets, **environment):
+        self._site = site
+        self.repository = site.add_repository({"serve.py": _SOURCE, "source": "v1"})
+        self.ports = [free_port() for _ in targets]
+        self.paths = [site.folder / site.unique("srv") for _ in targets]
+        placements = [
+            {"target": target, "path": str(path), "env": {"PORT": str(port)}}
+            for target, path, port in zip(targets, self.paths, self.ports, strict=True)
+        ]
+        health = {"url": f"http://127.0.0.1:{self.ports[0]}/"} if len(targets) == 1 else {"run": _PROBE}
+        production = {
+            "name": "production",
+            "targets": placements,
+            "start": f"{sys.executable} -S serve.py & echo $! >../../pid",
+            "stop": _STOP,
+            "health": health | {"timeoutSeconds": 5},
+        }
+        self.project = site.add_project(
+            "mkdir -p dist; cp serve.py dist/; cp source dist/version",
+            repository=self.repository,
+            artifacts=[{"name": "app", "path": "dist"}],
+            environments=[production | environment],
+        )
+
+    def change(self, **environment):
+        environments = [self.project["environments"][0] | environment]
+        self.project = self._site.change_project(self.project, environments=environments)
+
+    def queue(self, version):
+        self.repository.commit({"source": version})
+        return self._site.queue(self.project, environment="production")
+
+    def deploy(self, version, status="success", reason=None):
+        return self._site.wait(self.queue(version), status, reason)
+
+    def serving(self):
+        return [_get(port) for port in self.ports]
+
+    def builds_kept(self, index=0):
+        return [int(path.name.rpartition("-")[2]) for path in sorted((self.paths[index] / "releases").iterdir())]
+
+
+def _get(port):
+    with suppress(requests.ConnectionError):
+        return requests.get(f"http://127.0.0.1:{port}/", timeout=10, proxies={"http": ""}).text
