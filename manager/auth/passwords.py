@@ -3,11 +3,11 @@
 import secrets
 from functools import cache
 
-import gevent
 from gevent.lock import Semaphore
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from manager.errors import ApiError
+from manager.threads import in_thread
 
 MIN_CHARACTERS = 8
 MAX_CHARACTERS = 1024
@@ -25,7 +25,7 @@ def generate_password() -> str:
 
 
 def hash_password(password: str) -> str:
-    return gevent.get_hub().threadpool.apply(generate_password_hash, (password,))
+    return in_thread(lambda: generate_password_hash(password))
 
 
 def password_matches(password: str, password_hash: str | None) -> bool:
@@ -36,6 +36,6 @@ def password_matches(password: str, password_hash: str | None) -> bool:
         if password_hash is None:
             hash_password(password)
             return False
-        return gevent.get_hub().threadpool.apply(check_password_hash, (password_hash, password))
+        return in_thread(lambda: check_password_hash(password_hash, password))
     finally:
         _turns().release()

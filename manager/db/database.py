@@ -110,13 +110,14 @@ class Database:
         with ExitStack() as stack:
             if self._writers is not None:
                 stack.enter_context(_waiting_for(self._writers, "another write is taking too long"))
-            tx = Transaction(stack.enter_context(self.connection()), self.dialect)
+            connection = stack.enter_context(self.connection())
+            tx = Transaction(connection, self.dialect)
             tx.execute(self.dialect.begin)
             try:
                 result = work(tx)
                 if self.dialect.shared_between_processes and (topics := tx.topics - {DISPATCH}):
                     tx.insert("wake_event", origin=self.origin, topics=" ".join(topics), created_at=NOW)
-                tx.execute("COMMIT")
+                self.dialect.commit(connection)
             except BaseException:
                 with suppress(*self.dialect.errors):  # a lost connection has rolled back by itself
                     tx.execute("ROLLBACK")

@@ -21,6 +21,7 @@ from pymysql.constants import CLIENT, ER, FIELD_TYPE
 from pymysql.converters import conversions
 
 from manager.config import MysqlAddress
+from manager.threads import in_thread
 
 LOCK_WAIT_SECONDS = 5
 
@@ -45,6 +46,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def connect(self) -> Any: ...
+
+    @abstractmethod
+    def commit(self, connection: Any) -> None: ...
 
     @abstractmethod
     def translate(self, sql: str) -> str: ...
@@ -77,6 +81,9 @@ class Sqlite(Dialect):
             connection.execute(f"PRAGMA {pragma}")
         connection.create_function("NOW_MS", 0, lambda: time.time_ns() // 1_000_000)
         return connection
+
+    def commit(self, connection: Any) -> None:
+        in_thread(connection.commit)  # it waits for the disk, for long when an artifact is being written too
 
     def translate(self, sql: str) -> str:
         return _to_sqlite(sql)
@@ -156,6 +163,9 @@ class Mysql(Dialect):
                 (self._timeout, LOCK_WAIT_SECONDS),
             )
         return connection
+
+    def commit(self, connection: Any) -> None:
+        connection.commit()
 
     def translate(self, sql: str) -> str:
         return _to_mysql(sql)

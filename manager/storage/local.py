@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-import gevent
-
+from manager.threads import in_thread
 from shared.host import remove_tree
 
 _ABANDONED_SECONDS = 3600
@@ -31,37 +30,30 @@ class LocalStore:
         try:
             with draft.open("wb") as file:
                 file.writelines(blocks)
-            if error := gevent.get_hub().threadpool.apply(self._publish, (draft, self._folder / key)):
-                raise error
+            in_thread(lambda: _publish(draft, self._folder / key))
         finally:
             draft.unlink(missing_ok=True)
-
-    def _publish(self, draft: Path, path: Path) -> OSError | None:
-        try:
-            _sync(draft)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(path)
-            _sync(path.parent)
-        except OSError as error:
-            return error  # raised here, the thread pool would print it too
-        return None
 
     def open(self, key: str) -> IO[bytes]:
         return (self._folder / key).open("rb")
 
     def delete(self, prefix: str) -> None:
         """Deletes one key, or all keys under a folder."""
-        gevent.get_hub().threadpool.apply(self._delete, (prefix,))
-
-    def _delete(self, prefix: str) -> None:
         with suppress(FileNotFoundError):  # another process is deleting it too
-            remove_tree(self._folder / prefix)
+            in_thread(lambda: remove_tree(self._folder / prefix))
 
     def remove_abandoned_uploads(self) -> None:
         for draft in self._incoming.glob("*"):
             with suppress(FileNotFoundError):
                 if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                     draft.unlink()
+
+
+def _publish(draft: Path, path: Path) -> None:
+    _sync(draft)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(path)
+    _sync(path.parent)
 
 
 def _sync(path: Path) -> None:

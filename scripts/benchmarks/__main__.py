@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from scripts.benchmarks.cases import CASES
+from scripts.benchmarks.measure import forget_peaks
 from tests.support.mysql import MysqlServer
 from tests.support.site import Site
 
@@ -34,6 +35,7 @@ def run_case(name: str, database_url: str) -> None:
         site = Site(Path(folder), database_url)
         try:
             site.start()
+            forget_peaks(site.manager)  # hashing the password took 32 MB, which would hide any growth
             for label, figure in CASES[name](site):
                 click.echo(f"  {label:<52}{figure}")
         finally:

@@ -18,11 +18,19 @@ def spread(seconds: list[float], percentile: int = 95) -> str:
     return f"{statistics.median(seconds) * 1000:.0f} ms (p{percentile} {high * 1000:.0f} ms)"
 
 
+def _proc_folders(program: Program) -> list[Path]:
+    process = psutil.Process(program.process.pid)
+    return [Path(f"/proc/{member.pid}") for member in (process.children() if program.name == "manager" else [process])]
+
+
+def forget_peaks(program: Program) -> None:
+    for folder in _proc_folders(program):
+        (folder / "clear_refs").write_text("5")
+
+
 def peak_megabytes(program: Program) -> float:
     """The kernel's high-water mark, so no peak is missed. For the manager, its largest worker's."""
-    process = psutil.Process(program.process.pid)
-    members = process.children() if program.name == "manager" else [process]
-    statuses = (Path(f"/proc/{member.pid}/status").read_text() for member in members)
+    statuses = ((folder / "status").read_text() for folder in _proc_folders(program))
     return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
 
 

@@ -28,7 +28,7 @@ def run(folder, program, *arguments, **env):
         ("manager", AUTH + "server: {workers: 2}", "server.workers: SQLite takes only 1"),
         ("manager", AUTH + "database: {url: 'postgres://a'}", "database.url: must be sqlite:///"),
         ("agent", "agent: {capacity: 0}", "server.token: is required"),
-        ("agent", "server: {token: a}\nagent: [", "line 2"),
+        ("agent", "server: {token: a}\nagent: *", "line 2"),
         ("node", "server: {token: a, url: 'host:9866'}", "server.url: must be an address"),
         ("node", "server: {token: a}\nagent: {}", "agent: unknown key"),
     ],

@@ -206,9 +206,13 @@ def test_a_named_lock_is_released_and_belongs_to_one_database(pair, connect, mys
     first, second = pair
     elsewhere = connect(mysql.new_database())
     taken = []
-    with first.connection() as connection, first.dialect.named_lock(connection, "x" * 100):
-        with elsewhere.connection() as other, elsewhere.dialect.named_lock(other, "x" * 100):
-            taken.append("elsewhere")
+    with (
+        first.connection() as connection,
+        first.dialect.named_lock(connection, "x" * 100),
+        elsewhere.connection() as other,
+        elsewhere.dialect.named_lock(other, "x" * 100),
+    ):
+        taken.append("elsewhere")
     with second.connection() as connection, second.dialect.named_lock(connection, "x" * 100):
         taken.append("second")
     assert taken == ["elsewhere", "second"]

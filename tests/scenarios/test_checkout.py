@@ -27,7 +27,8 @@ def built(site, project, **request):
 
 
 def test_the_cache_keeps_untracked_files_but_never_a_stale_artifact(site, repository):
-    script = "ls -d cache out/* 2>/dev/null || true; cat file; echo dirty >file; mkdir -p cache out; touch out/$CICD_BUILD_NUMBER.jar"
+    script = "ls -d cache out/* 2>/dev/null || true; cat file; echo dirty >file"
+    script += "; mkdir -p cache out; touch out/$CICD_BUILD_NUMBER.jar"
     project = site.add_project(
         script, repository=repository, artifacts=[{"name": "jar", "path": "out/*.jar", "as": "a"}]
     )

@@ -15,7 +15,8 @@ def site(shared_site):
 
 
 def project_file(site, name, extra=""):
-    return f'name: {name}\ngit:\n  url: {site.add_repository().url}\nsteps:\n  - run: |\n      echo "$V"\n      exit $CODE\n{extra}'
+    url = site.add_repository().url
+    return f'name: {name}\ngit:\n  url: {url}\nsteps:\n  - run: |\n      echo "$V"\n      exit $CODE\n{extra}'
 
 
 def test_apply_run_logs_and_status(site):

@@ -73,7 +73,8 @@ def test_a_truncated_upload_is_refused_and_leaves_nothing(site):
             head = (
                 f"PUT /api/agent/tasks/{task['id']}/archives/1?agentId={agent.id} HTTP/1.1\r\nHost: manager\r\n"
                 # The hash is that of the half, so only the length can give it away.
-                f"X-Agent-Token: {agent.token}\r\nX-Content-Sha256: {hashlib.sha256(half).hexdigest()}\r\n{framing}\r\n\r\n"
+                f"X-Agent-Token: {agent.token}\r\n"
+                f"X-Content-Sha256: {hashlib.sha256(half).hexdigest()}\r\n{framing}\r\n\r\n"
             )
             connection.sendall(head.encode() + body)
             connection.shutdown(socket.SHUT_WR)

@@ -88,10 +88,11 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("name: 构建".encode("gbk"), "Save it as UTF-8"),
         (BOMB.encode(), "more than 100,000 values"),
         (b"a: &a [*a]", "no finished anchor"),
-        (b"[" * 100_000, "32 levels"),
+        (b"[" * 40 + b"]" * 40, "32 levels"),
+        (b"[" * 100_000, "nest"),
         (b"#" * (2**20 + 1), "limit of 1 MB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_yaml_that_cannot_be_read_safely_names_the_cause(content, expected):
     with pytest.raises(UserError, match=expected):

@@ -85,8 +85,8 @@ class Teapot(BaseHTTPRequestHandler):
 @pytest.mark.parametrize("client", ["curl", "wget", "bash", None])
 def test_health_works_with_whichever_client_the_host_has(lander, tmp_path, monkeypatch, client):
     (tmp_path / "bin").mkdir()
-    core = ["sh", "timeout", "cat", "cp", "date", "grep", "head", "ln", "mkdir", "mv", "readlink", "rm", "sed", "sleep", "tail", "touch", "tr"]
-    for tool in core + [client] * bool(client):
+    core = "sh timeout cat cp date grep head ln mkdir mv readlink rm sed sleep tail touch tr"
+    for tool in core.split() + [client] * bool(client):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool) or require(tool, tool))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
