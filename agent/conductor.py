@@ -66,7 +66,7 @@ class Conductor:
             self._states[target].message = ending.message
         for target, ending in endings.items():
             if ending.outcome == "failed":
-                untouched = " No service was touched." if phase == "deploy" else ""
+                untouched = " No service was stopped or switched." if phase == "deploy" else ""
                 raise Failure(str(ending.reason), f"{target.name}: {ending.message}{untouched}")
         if endings:
             raise Stopped

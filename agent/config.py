@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from shared.config import ConfigPath, OptionalPath, resolve_path, section
+from shared.config import ConfigPath, resolve_path, section
 from shared.models import Capacity, Line
 from shared.runner.config import RunnerConfig, RunnerSettings
 from shared.runner.tasklog import DEFAULT_LINE_BYTES, MAX_LINE_BYTES
@@ -12,12 +12,6 @@ from shared.runner.tasklog import DEFAULT_LINE_BYTES, MAX_LINE_BYTES
 def _resolve_tool(tool: str, info: ValidationInfo) -> str:
     """A bare name is left for PATH."""
     return str(resolve_path(Path(tool), info)) if "/" in tool else tool
-
-
-def _check_sandbox(mode: str) -> str:
-    if mode == "required":
-        raise ValueError("is `required`, but this version cannot sandbox steps; use `auto` or `off` to run without")
-    return mode
 
 
 Tool = Annotated[Line, AfterValidator(_resolve_tool)]
@@ -31,14 +25,15 @@ class AgentSettings(RunnerSettings):
     git_key_type: Literal["ssh-ed25519", "ssh-rsa"] = "ssh-ed25519"
     git_path: Annotated[Tool, Field(min_length=1)] = "git"
     git_clone_depth: int = Field(default=1, ge=0, le=1_000_000)
-    java_home: OptionalPath = None
+    java_home: Tool = ""
     maven_path: Tool = ""
     go_path: Tool = ""
     node_path: Tool = ""
     npm_path: Tool = ""
     docker_path: Tool = ""
     hbuilderx_path: Tool = ""
-    sandbox: Annotated[Literal["auto", "required", "off"], AfterValidator(_check_sandbox)] = "auto"
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    sandbox_hide: Annotated[list[ConfigPath], Field(max_length=100)] = []
     max_log_line_bytes: int = Field(default=DEFAULT_LINE_BYTES, ge=16, le=MAX_LINE_BYTES)
     max_log_megabytes: int | None = Field(default=None, ge=1)  # can only lower the manager's limit
     min_free_megabytes: int = Field(default=500, ge=0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shared.processes import Stopped
-from shared.protocol import Phase, RunTask, Status, StepState, TargetState, Timed
+from shared.protocol import CaseResult, CaseResults, Phase, RunTask, Status, StepState, TargetState, Timed
 from shared.runner.job import Ending, JobContext
 from shared.runner.tasklog import TaskLog
 from shared.units import format_duration
@@ -24,7 +24,7 @@ _PROGRESS: dict[Phase, tuple[int, int]] = {
 class Reporter:
     def __init__(self, context: JobContext, task: RunTask, log: TaskLog) -> None:
         self.log = log
-        self.steps = [StepState(name=str(step.name)) for step in task.steps]
+        self.steps = [StepState(name=name) for name in task.pipeline.step_names()]
         self.targets = [TargetState(name=target.name) for target in task.deploy.targets] if task.deploy else []
         self._context = context
         self._lock = threading.Lock()
@@ -36,6 +36,9 @@ class Reporter:
     def update(self, **changes: Any) -> None:
         with self._lock:
             self._context.reports.add(Status(**changes))
+
+    def send_cases(self, step: str, cases: list[CaseResult]) -> None:
+        self._context.reports.add(CaseResults(step=step, cases=cases))
 
     def progress(self, phase: Phase, fraction: float, message: str) -> None:
         low, high = _PROGRESS[phase]
@@ -71,5 +74,9 @@ class Reporter:
         self.log.say(f"==> {verb} {format_duration(time.monotonic() - self._began)}{detail}")
         self.log.flush()
         self.update(
-            outcome=ending.outcome, reason=ending.reason, message=ending.message, steps=self.steps, targets=self.targets
+            outcome=ending.outcome,
+            reason=ending.reason,
+            message=self.log.mask(ending.message),
+            steps=self.steps,
+            targets=self.targets,
         )

@@ -1,11 +1,18 @@
+import logging
+from functools import partial
 from typing import Any
 
-from agent.build import BuildJob, archive_root
+from agent import errands
+from agent.build import BuildJob
 from agent.config import AgentConfig, AgentSettings
-from agent.workspaces import Workspaces
+from agent.equipment import Equipment
+from shared.errors import SetupError
 from shared.host import remove_tree
-from shared.protocol import CancelTask, Command, RunTask
+from shared.protocol import CancelTask, CleanWorkspace, Command, Probe, RotateKey, RunTask
 from shared.runner.daemon import Rejection, Role
+from shared.runner.job import Errand, Failure
+
+log = logging.getLogger(__name__)
 
 _SHOWN_SETTINGS = {
     "work_dir",
@@ -28,22 +35,52 @@ class Agent(Role):
 
     def __init__(self, config: AgentConfig) -> None:
         self.settings = config.agent
-        self._workspaces = Workspaces(config.agent.workspace_root)
+        self._equipment = Equipment(config)
+        try:
+            self._key, _ = self._equipment.keys.find_or_create(None)
+        except Failure as failure:
+            raise SetupError(str(failure)) from None
 
     def describe(self) -> dict[str, Any]:
         return {
             "capacity": self.settings.capacity,
             "workspace_root": str(self.settings.workspace_root),
             "git_key_root": str(self.settings.git_key_root),
+            "git_key": self._key,
+            "sandbox": self._equipment.sandbox_state,
             "config": self.settings.model_dump(mode="json", include=_SHOWN_SETTINGS),
         }
 
-    def accept(self, command: Command) -> BuildJob | CancelTask:
-        if command.type == "run_task":
-            return BuildJob(RunTask.model_validate(command.payload), self.settings, self._workspaces)
-        if command.type == "cancel_task":
-            return CancelTask.model_validate(command.payload)
+    def accept(self, command: Command) -> BuildJob | CancelTask | Errand:
+        match command.type:
+            case "run_task":
+                return self._accept_build(RunTask.model_validate(command.payload))
+            case "cancel_task":
+                return CancelTask.model_validate(command.payload)
+            case "probe":
+                return partial(errands.probe, self._equipment, Probe.model_validate(command.payload))
+            case "rotate_key":
+                return partial(errands.rotate_key, self._equipment, RotateKey.model_validate(command.payload))
+            case "clean_workspace":
+                return partial(errands.clean_workspace, self._equipment, CleanWorkspace.model_validate(command.payload))
         raise Rejection(f"This agent does not know the command {command.type}. Upgrade it.")
 
+    def _accept_build(self, task: RunTask) -> BuildJob:
+        if excuse := self.excuse():
+            raise Rejection(excuse)
+        # It may have been dispatched to a predecessor that had a sandbox.
+        if not task.trusted and self._equipment.sandbox_state == "missing":
+            raise Rejection("It has no sandbox for an untrusted build.")
+        return BuildJob(task, self._equipment)
+
+    def excuse(self) -> str | None:
+        shortage = self._equipment.short_of_disk(self.settings.min_free_megabytes)
+        return shortage and f"{shortage}, and agent.minFreeMegabytes is {self.settings.min_free_megabytes}."
+
     def tidy(self) -> None:
-        remove_tree(archive_root(self.settings))
+        remove_tree(self._equipment.scratch)
+
+    def keep_house(self) -> None:
+        if days := self.settings.workspace_ttl_days:
+            for folder in self._equipment.workspaces.clean(unused_seconds=days * 86_400)["directories"]:
+                log.info("Removed %s, which no task had used for %d days.", folder, days)

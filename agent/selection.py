@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
-from shared.protocol import Artifact
+from shared.pipeline import Artifact
 from shared.runner.job import Failure
 
 Entry = tuple[str, str]  # the path on disk, and the name in the archive

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from agent.packing import Packed
+from shared.pipeline import Artifact
 from shared.processes import Stopped
+from shared.protocol import Upload
 from shared.runner.client import Refused, Unreachable, retry
 from shared.runner.job import JobContext
 from shared.runner.transfer import BLOCK_BYTES, TransferProgress
@@ -32,14 +34,17 @@ class _Body:
                 self._progress.advance_to(file.tell())
 
 
-def upload(context: JobContext, task_id: int, seq: int, packed: Packed, progress: TransferProgress) -> None:
+def upload(
+    context: JobContext, task_id: int, seq: int, artifact: Artifact, packed: Packed, progress: TransferProgress
+) -> None:
+    query = Upload(agent_id=context.client.agent_id, name=artifact.name, to=artifact.to, store=artifact.store)
     damaged = 0
 
     def attempt() -> None:
         nonlocal damaged
         try:
             body = _Body(context, packed, progress)
-            context.client.upload(f"tasks/{task_id}/archives/{seq}", body, packed.sha256, _STORING_SECONDS)
+            context.client.upload(f"tasks/{task_id}/archives/{seq}", body, packed.sha256, query, _STORING_SECONDS)
         except Refused as refusal:
             damaged += 1
             if refusal.code in ("body_incomplete", "checksum_mismatch") and damaged < _DAMAGED_ATTEMPTS:

@@ -35,6 +35,8 @@ def check_http_url(url: str) -> str:
         usable = False
     if not usable:
         raise ValueError("must be an address such as http://127.0.0.1:8080/path, starting with http:// or https://")
+    if "@" in parts.netloc:
+        raise ValueError("must not hold a user or password, which would show in logs")
     return url
 
 

@@ -19,6 +19,7 @@ TAG_VARIABLE = "CICD_PROCESS_TAG"
 GRACE_SECONDS = 5
 _CHECK_SECONDS = 0.05
 _READ_BYTES = 1 << 16
+_CAPTURED_BYTES = 1 << 28
 
 
 class Stopped(Exception):
@@ -98,6 +99,7 @@ class Supervisor:
         timeout: float,
         stdin: IO[bytes] | int = subprocess.DEVNULL,
         stderr: IO[bytes] | int = subprocess.STDOUT,
+        pass_fds: Sequence[int] = (),
     ) -> int:
         """Returns the exit code once the command has exited and nothing that it started is left."""
         if stop.is_set():
@@ -111,6 +113,7 @@ class Supervisor:
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
+                pass_fds=pass_fds,
                 start_new_session=True,
             )
             with process:
@@ -119,6 +122,7 @@ class Supervisor:
                     with suppress(OSError, psutil.Error):  # on a full disk the tag alone has to do
                         record.write_text(f"{process.pid} {psutil.Process(process.pid).create_time()}")
                     code = output.follow(stop, time.monotonic() + timeout)
+                    output.await_close()
                 except BaseException:
                     bystanders = set()  # in a long run, their ids may have been reused
                     raise
@@ -127,10 +131,23 @@ class Supervisor:
                     output.drain()
         return code
 
+    def capture(
+        self, arguments: Sequence[str], *, cwd: Path, env: Mapping[str, str], stop: threading.Event, timeout: float
+    ) -> tuple[int, bytes]:
+        """The exit code, and the output or the end of it."""
+        output = bytearray()
+
+        def keep(data: bytes) -> None:
+            output.extend(data)
+            del output[:-_CAPTURED_BYTES]
+
+        return self.run(arguments, cwd=cwd, env=env, on_output=keep, stop=stop, timeout=timeout), bytes(output)
+
     @contextmanager
     def _record(self) -> Iterator[Path]:
         record = self._folder / secrets.token_hex(12)
-        record.touch()
+        with suppress(OSError):  # a full disk must not keep a probe or a way back from running
+            record.touch()
         try:
             yield record
         finally:
@@ -176,9 +193,13 @@ class Output:
                 self._read(_CHECK_SECONDS)
         return code
 
+    def await_close(self) -> None:
+        """A sandbox's own first process leaves a moment after the command. Waiting is cheaper than ending it."""
+        self._read(0.003)
+
     def read_or_wait(self) -> None:
         if not self._read(0):
-            time.sleep(0.01)
+            time.sleep(0.002)
 
     def drain(self) -> None:
         deadline = time.monotonic() + GRACE_SECONDS  # a survivor, such as one under sudo, could write for ever

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictInt, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictInt
 
-from shared.config import HttpUrl
 from shared.models import (
     Capacity,
     Count,
-    Document,
     Id,
     Label,
     Labels,
@@ -16,11 +14,10 @@ from shared.models import (
     Message,
     Name,
     RelativePath,
-    Script,
-    Variables,
+    Text,
     Word,
-    check_relative_path,
 )
+from shared.pipeline import Landing, Pipeline, ResourceType
 
 PROTOCOL_VERSION = 1
 TOKEN_HEADER = "X-Agent-Token"
@@ -28,7 +25,9 @@ SESSION_HEADER = "X-Agent-Session"
 SHA256_HEADER = "X-Content-Sha256"
 MAX_BATCH_BYTES = 1_000_000
 MAX_MESSAGE_CHARACTERS = 2000
+MAX_DETAILS_CHARACTERS = 8000
 
+SandboxState = Literal["on", "off", "missing"]
 RunnerKind = Literal["agent", "node"]
 Phase = Literal["checkout", "build", "upload", "deploy", "start"]
 Outcome = Literal["success", "failed", "canceled"]
@@ -37,79 +36,29 @@ RelayPhase = Literal["upload", "deploy", "migrate", "start", "revert", "finish"]
 CLOSING_PHASES: tuple[RelayPhase, ...] = ("revert", "finish")
 
 Ids = Annotated[list[Id], Field(max_length=10_000)]
-Timeout = Annotated[int, Field(ge=1, le=7 * 86_400)]
 Timestamp = Annotated[int, Field(ge=0, lt=253_402_300_800_000)]  # milliseconds, on the manager's clock
-# Clipped, not refused: a long error text must never cost a task its result.
-Note = Annotated[str, AfterValidator(lambda text: text[:MAX_MESSAGE_CHARACTERS])]
 
 
-# The parts of a project that runners act on.
+def clipped(limit: int) -> BeforeValidator:
+    """Mends text in place of refusing it: a long error or an odd file name must never cost a task its result."""
+    return BeforeValidator(
+        lambda text: text[:limit].encode(errors="backslashreplace").decode()[:limit] if isinstance(text, str) else text
+    )
 
 
-class Step(Document):
-    name: Label | None = None
-    type: Literal["shell"] = "shell"
-    run: Script
-    shell: Literal["sh", "bash"] = "sh"
-    sub_dir: RelativePath = ""
-    env: Variables = {}
-    timeout_seconds: Timeout = 3600
-
-
-class Artifact(Document):
-    name: Name
-    path: Annotated[Line, Field(min_length=1), AfterValidator(check_relative_path)]
-    to: RelativePath = ""
-    rename: Label | None = Field(default=None, alias="as")
-    exclude: Annotated[list[Line], Field(max_length=100)] = []
-    store: bool = True
-
-    @field_validator("rename")
-    @classmethod
-    def _check_file_name(cls, name: str | None) -> str | None:
-        if name and ("/" in name or name in (".", "..")):
-            raise ValueError("must be a file name; put its folder in `to`")
-        return name
-
-
-class Health(Document):
-    url: HttpUrl | None = None
-    run: Script | None = None
-    timeout_seconds: Timeout = 60
-
-    @model_validator(mode="after")
-    def _check_one_kind(self) -> "Health":
-        if (self.url is None) == (self.run is None):
-            raise ValueError("needs exactly one of `url` and `run`")
-        return self
-
-
-def _check_path_in_release(path: str) -> str:
-    if path.strip("./") == "" or path.startswith("/") or ".." in path.split("/"):
-        raise ValueError("must be a path inside the release, such as logs/ or config/local.ini")
-    return check_relative_path(path) + "/" * path.endswith("/")
-
-
-PathInRelease = Annotated[Line, AfterValidator(_check_path_in_release)]
-
-
-class Landing(Document):
-    """How a release is put into service on a target."""
-
-    env: Variables = {}
-    env_file: PathInRelease | None = None
-    shared: Annotated[list[PathInRelease], Field(max_length=100)] = []
-    prepare: Script | None = None
-    migrate: Script | None = None
-    stop: Script | None = None
-    start: Script | None = None
-    health: Health | None = None
-    after: Script | None = None
-    hook_timeout_seconds: Timeout = 600
-    keep: int = Field(default=5, ge=1, le=1000)
+Note = Annotated[str, clipped(MAX_MESSAGE_CHARACTERS)]
 
 
 # Identity and liveness. Repeating any of these calls is harmless.
+
+
+class PublicKey(Message):
+    project_id: Id | None = None  # None is the agent's own key
+    algorithm: Literal["ssh-ed25519", "ssh-rsa"]
+    public_key: Annotated[Text, Field(max_length=4096)]
+    fingerprint: Label
+    comment: Word
+    path: Line
 
 
 class Register(Message):
@@ -130,6 +79,8 @@ class Register(Message):
     running_commands: Ids | None = None
     workspace_root: Line | None = None
     git_key_root: Line | None = None
+    git_key: PublicKey | None = None
+    sandbox: SandboxState | None = None
     config: Annotated[dict[Word, StrictInt | Line | None], Field(max_length=50)] | None = None
 
 
@@ -142,6 +93,17 @@ class Registered(Message):
     server_time: str
 
 
+class Identity(Message):
+    """The reply to `whoami`, which checks a token without registering."""
+
+    agent_id: int
+    kind: RunnerKind
+    name: str
+    online: bool
+    protocol: int
+    version: str
+
+
 class FromRunner(Message):
     agent_id: Id
 
@@ -150,6 +112,10 @@ class Heartbeat(FromRunner):
     running_tasks: Ids | None = None
     declining: Note | None = None  # why the runner takes no new work for now
     refused_reports: Count = 0
+
+
+class KeyReport(FromRunner):
+    key: PublicKey
 
 
 class Cancellations(Message):
@@ -184,17 +150,52 @@ class CancelTask(Message):
     task_id: int
 
 
-class TaskCommand(Message):
+class Credential(Message):
+    username: str | None = None
+    value: str = Field(repr=False)
+
+
+class Vault(Message):
+    """Added to a command as it is handed over. It is never stored, and never out of date."""
+
+    credentials: dict[str, Credential] = {}  # by id
+    revoked_keys: list[str] = []
+
+    def secrets(self) -> list[str]:
+        return [credential.value for credential in self.credentials.values()]
+
+
+class Payload(Message):
+    vault: Vault = Field(default_factory=Vault, exclude=True)
+
+
+class TaskCommand(Payload):
     task_id: int
     max_log_bytes: int
 
 
-class Checkout(Message):
+class Remote(Message):
     url: str
+    credential: str | None = None
+    key_project_id: int | None = None  # None is the agent's own key
+
+
+class Checkout(Remote):
     ref: str | None  # None is the remote's HEAD
     commit: str | None
     depth: int | None
     cache: bool
+    submodules: bool
+    lfs: bool
+
+
+class Toolchain(Message):
+    """A resource, as this agent has it."""
+
+    id: int
+    name: str
+    type: ResourceType
+    path: str | None
 
 
 class DeployTarget(Message):
@@ -214,9 +215,41 @@ class RunTask(TaskCommand):
     checkout: Checkout
     variables: dict[str, str]  # for every step; a step's own `env` goes over them
     overrides: dict[str, str]  # parameters and the platform's variables, which go over both
-    steps: list[Step]
-    artifacts: list[Artifact]
+    trusted: bool
+    secrets: dict[str, str]  # variable: credential id
+    toolchains: list[Toolchain]
+    pipeline: Pipeline
+    pipeline_file: str | None
     deploy: Deploy | None = None
+
+
+class Probe(Payload):
+    kind: Literal["env", "git_probe", "ls"]
+    remote: Remote | None = None
+    project_id: int | None = None
+    path: str = ""
+
+
+class RotateKey(Payload):
+    project_id: int | None
+
+
+class CleanWorkspace(Payload):
+    project_id: int | None  # None is all
+
+
+class CommandResult(FromRunner):
+    """The answer to a synchronous command. The first one counts."""
+
+    result: dict[str, Any]
+
+
+class Upload(FromRunner):
+    """The query of an upload. With a `pipelineFile`, only the agent knows these."""
+
+    name: Name
+    to: RelativePath = ""
+    store: bool = True
 
 
 class Archive(Message):
@@ -243,6 +276,7 @@ class RunDeploy(TaskCommand):
     """The manager composes this from the task's snapshot. An agent chooses only target and phase."""
 
     phase: RelayPhase
+    keep_alive_seconds: float  # how often to show that a quiet hook is still running
     target: str
     release: Release
     archives: list[Archive]
@@ -256,7 +290,7 @@ class LogBlock(Message):
     number: Id = 1
     time: Timestamp
     source: Word
-    text: str  # whole lines, each ending in \n
+    text: str  # whole lines, each ending in \n; with none, the block is only a sign of life
 
 
 class Timed(Message):
@@ -271,7 +305,9 @@ class StepState(Timed):
 
 
 class TargetState(Timed):
-    message: Note | None = None
+    model_config = ConfigDict(validate_assignment=True)
+
+    message: Annotated[str, clipped(700)] | None = None  # a status lists up to 1,000 targets
 
 
 class Status(Message):
@@ -287,11 +323,28 @@ class Status(Message):
     ref: Line | None = None
     commit: Annotated[str, Field(max_length=64)] | None = None
     commit_message: Note | None = None
+    image: Line | None = None
     steps: Annotated[list[StepState], Field(max_length=1000)] | None = None
     targets: Annotated[list[TargetState], Field(max_length=1000)] | None = None
 
 
-Report = Annotated[LogBlock | Status, Field(discriminator="type")]
+class CaseResult(Message):
+    suite: Note
+    name: Note
+    status: Literal["passed", "failed", "error", "skipped"]
+    duration_ms: Count | None = None
+    message: Note | None = None
+    details: Annotated[str, clipped(MAX_DETAILS_CHARACTERS)] | None = None
+
+
+class CaseResults(Message):
+    type: Literal["tests"] = "tests"
+    number: Id = 1
+    step: Word
+    cases: list[CaseResult]
+
+
+Report = Annotated[LogBlock | Status | CaseResults, Field(discriminator="type")]
 
 
 class Reports(FromRunner):
@@ -320,4 +373,6 @@ class Relay(FromRunner):
 
     target_id: Id
     phase: RelayPhase
+    archives: Annotated[list[Count], Field(max_length=1000)] = []  # the seq of each that the agent uploaded
+    cancel: bool = False  # the agent was told to stop on its own host
     wait: float = Field(default=25, ge=0, le=60)

@@ -39,6 +39,8 @@ CREATE TABLE agent (
     labels MEDIUMTEXT NOT NULL,
     -- What the runner said of itself when it registered, as JSON.
     description MEDIUMTEXT,
+    -- on, off or missing
+    sandbox VARCHAR(16),
     -- Why it takes no new work for now.
     declining TEXT,
     refused_reports BIGINT NOT NULL DEFAULT 0,
@@ -47,6 +49,51 @@ CREATE TABLE agent (
     last_heartbeat_at BIGINT,
     created_at BIGINT NOT NULL,
     UNIQUE (kind, name)
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- Public halves only.
+CREATE TABLE git_key (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    agent_id BIGINT NOT NULL,
+    -- NULL for the agent's own key.
+    project_id BIGINT,
+    algorithm VARCHAR(32) NOT NULL,
+    public_key TEXT NOT NULL,
+    fingerprint VARCHAR(100) NOT NULL,
+    comment VARCHAR(255) NOT NULL,
+    path TEXT NOT NULL,
+    -- active, replaced or revoked
+    status VARCHAR(16) NOT NULL,
+    created_at BIGINT NOT NULL,
+    UNIQUE (agent_id, fingerprint),
+    FOREIGN KEY (agent_id) REFERENCES agent (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE resource (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    name VARCHAR(100) NOT NULL UNIQUE,
+    type VARCHAR(16) NOT NULL,
+    created_at BIGINT NOT NULL
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE resource_agent (
+    resource_id BIGINT NOT NULL,
+    agent_id BIGINT NOT NULL,
+    path TEXT,
+    PRIMARY KEY (resource_id, agent_id),
+    FOREIGN KEY (resource_id) REFERENCES resource (id) ON DELETE CASCADE,
+    FOREIGN KEY (agent_id) REFERENCES agent (id)
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE TABLE credential (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    name VARCHAR(100) NOT NULL UNIQUE,
+    type VARCHAR(16) NOT NULL,
+    username VARCHAR(255),
+    -- A Fernet token, under a key derived from auth.encryptKey.
+    sealed_value MEDIUMTEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
 CREATE TABLE target_server (
@@ -77,12 +124,12 @@ CREATE TABLE project_revision (
     FOREIGN KEY (project_id) REFERENCES project (id) ON DELETE CASCADE
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
--- The targets that each project's current revision uses.
-CREATE TABLE project_target (
-    target_id BIGINT NOT NULL,
+-- The targets, resources and credentials that each project's current revision refers to.
+CREATE TABLE project_link (
+    linked_table VARCHAR(32) NOT NULL,
+    linked_id BIGINT NOT NULL,
     project_id BIGINT NOT NULL,
-    PRIMARY KEY (target_id, project_id),
-    FOREIGN KEY (target_id) REFERENCES target_server (id),
+    PRIMARY KEY (linked_table, linked_id, project_id),
     FOREIGN KEY (project_id) REFERENCES project (id) ON DELETE CASCADE
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
@@ -106,6 +153,9 @@ CREATE TABLE task (
     status VARCHAR(16) NOT NULL,
     priority INT NOT NULL DEFAULT 0,
     queue_seq BIGINT,
+    trusted INT NOT NULL,
+    -- What it asks of an agent, in one value that the dispatcher can group by.
+    needs VARCHAR(600) NOT NULL,
     -- Set only while held. The two unique keys are "one build per project" and "one deploy per environment".
     building_project_id BIGINT UNIQUE,
     deploying_environment_id BIGINT UNIQUE,
@@ -125,6 +175,10 @@ CREATE TABLE task (
     reason VARCHAR(64),
     steps MEDIUMTEXT NOT NULL,
     targets MEDIUMTEXT NOT NULL,
+    image VARCHAR(1024),
+    tests_total BIGINT NOT NULL DEFAULT 0,
+    tests_failed BIGINT NOT NULL DEFAULT 0,
+    tests_skipped BIGINT NOT NULL DEFAULT 0,
     log_lines BIGINT NOT NULL DEFAULT 0,
     created_at BIGINT NOT NULL,
     started_at BIGINT,
@@ -134,6 +188,7 @@ CREATE TABLE task (
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
 CREATE INDEX task_queue ON task (status, priority DESC, queue_seq);
+CREATE INDEX task_by_needs ON task (status, needs);
 CREATE INDEX task_by_status ON task (status, id);
 CREATE INDEX task_by_project_status ON task (project_id, status, id);
 CREATE INDEX task_by_agent ON task (agent_id, status);
@@ -146,6 +201,8 @@ CREATE TABLE agent_command (
     -- Makes a request for a relayed phase safe to repeat.
     request_key VARCHAR(64),
     payload MEDIUMTEXT NOT NULL,
+    -- JSON: the credentials whose values are added to the payload when it is handed over.
+    credential_ids TEXT NOT NULL,
     -- pending, claimed, acked; then done, rejected or expired
     status VARCHAR(16) NOT NULL,
     offer_at BIGINT NOT NULL,
@@ -176,6 +233,8 @@ CREATE TABLE artifact (
     task_id BIGINT NOT NULL,
     seq INT NOT NULL,
     name VARCHAR(100) NOT NULL,
+    -- Its folder in a release.
+    destination TEXT NOT NULL,
     -- artifact or relay
     store VARCHAR(16) NOT NULL,
     size BIGINT NOT NULL,
@@ -186,3 +245,17 @@ CREATE TABLE artifact (
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
 CREATE INDEX artifact_by_store ON artifact (store);
+
+CREATE TABLE test_case (
+    task_id BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    step VARCHAR(255) NOT NULL,
+    suite TEXT NOT NULL,
+    name TEXT NOT NULL,
+    status VARCHAR(16) NOT NULL,
+    duration_ms BIGINT,
+    message TEXT,
+    details TEXT,
+    PRIMARY KEY (task_id, seq),
+    FOREIGN KEY (task_id) REFERENCES task (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;

@@ -86,6 +86,7 @@ def _parse_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, .
     "--parameter", "--param", "-p", "parameters", multiple=True, metavar="NAME=VALUE", callback=_parse_parameters
 )
 @click.option("--priority", type=int, help="Higher goes first.  [default: 0]")
+@click.option("--trust-by-ref", "trustByRef", is_flag=True, help="Give it secrets only if the ref is in git.trusted.")
 @click.option("--detach", "-d", is_flag=True, help="Only queue it.")
 @json_option
 def run(project: str, detach: bool, as_json: bool, **request: Any) -> None:

@@ -23,7 +23,7 @@ class Rejected(UserError):
 
 
 def segment(name: object) -> str:
-    return quote(str(name), safe="")
+    return quote(str(name), safe="", errors="replace")
 
 
 class Connection:

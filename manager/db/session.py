@@ -88,6 +88,11 @@ class Transaction(Reader):
         self.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join(expressions)})", *bound)
         return int(self._cursor.lastrowid or 0)
 
+    def insert_many(self, table: str, rows: list[Row]) -> None:
+        if rows:
+            sql = f"INSERT INTO {table} ({', '.join(rows[0])}) VALUES ({marks(rows[0])})"
+            self._cursor.executemany(self._dialect.translate(sql), [tuple(row.values()) for row in rows])
+
     def update(self, table: str, row_id: int, /, **values: Any) -> None:
         if values:
             expressions, bound = _bind(values)

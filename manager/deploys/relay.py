@@ -10,14 +10,15 @@ from manager.projects.store import load_document
 from manager.runners import commands
 from manager.runners.commands import Command
 from manager.runners.store import Runner, get_runner
-from manager.targets.store import Target, find_target
-from manager.tasks import logs
+from manager.targets.store import TARGETS, Target
+from manager.tasks import lifecycle, logs
 from manager.tasks.artifacts import archives_of
 from manager.tasks.ownership import reporting_command, working_task
 from manager.tasks.store import Task, get_task
 from manager.tasks.variables import task_variables
 from manager.web.services import Services
-from shared.protocol import CLOSING_PHASES, Archive, DeployResult, Landing, PhaseResult, Relay, Release, RunDeploy
+from shared.pipeline import Landing
+from shared.protocol import CLOSING_PHASES, Archive, DeployResult, PhaseResult, Relay, Release, RunDeploy
 from shared.units import MEGABYTE
 
 _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
@@ -26,14 +27,18 @@ _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
 def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: int, relay: Relay) -> int:
     """Returns the id of the phase's command, which is sent the first time that it is asked for."""
     task = working_task(tx, agent, task_id, "run_task", lock=True)
+    if relay.cancel:
+        task = lifecycle.cancel(tx, task_id, f"The agent {agent.name}")
     request_key = f"{relay.target_id}:{relay.phase}"
     if sent := commands.find_requested(tx, task_id, request_key):
         return sent.id
+    if not task.trusted:
+        raise Forbidden("untrusted", f"Task {task_id} is not trusted, so it cannot deploy.")
     if task.cancel_requested and relay.phase not in CLOSING_PHASES:
         raise Conflict("canceled", "Canceled.")
     document = load_document(tx, task.project_id, task.revision)
     environment, placement = _find_placement(task, document, relay.target_id)
-    target = find_target(tx, relay.target_id)
+    target = TARGETS.find(tx, relay.target_id)
     if not target:
         raise Conflict(
             "target_missing", f"The target was deleted after task {task_id} was queued. Run the build again."
@@ -43,11 +48,12 @@ def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: i
         task_id=task_id,
         max_log_bytes=services.config.agent.max_log_megabytes * MEGABYTE,
         phase=relay.phase,
+        keep_alive_seconds=min(30, services.config.agent.relay_timeout_seconds / 3),
         target=target.name,
         release=_release(tx, task, document, environment, placement, target),
-        archives=_archives(tx, task, document) if relay.phase in ("upload", "deploy") else [],
+        archives=_archives(tx, task, relay.archives) if relay.phase in ("upload", "deploy") else [],
     )
-    return commands.send(tx, target.node_id, task_id, "run_deploy", command, request_key)
+    return commands.send(tx, target.node_id, task_id, "run_deploy", command, environment.secrets.values(), request_key)
 
 
 def _find_placement(task: Task, document: ProjectDocument, target_id: int) -> tuple[Environment, Placement]:
@@ -93,18 +99,15 @@ def _release(
     )
 
 
-def _archives(db: Reader, task: Task, document: ProjectDocument) -> list[Archive]:
-    stored = {archive.seq: archive for archive in archives_of(db, task.id)}
-    archives = []
-    for seq, artifact in enumerate(document.artifacts, 1):
-        if seq not in stored:
-            raise Conflict(
-                "artifact_missing", f"The manager does not have the artifact {artifact.name}. Run the build again."
-            )
-        archives.append(
-            Archive(seq=seq, name=artifact.name, to=artifact.to, size=stored[seq].size, sha256=stored[seq].sha256)
-        )
-    return archives
+def _archives(db: Reader, task: Task, expected: list[int]) -> list[Archive]:
+    stored = [archive for archive in archives_of(db, task.id) if archive.seq in expected]
+    if len(stored) < len(set(expected)):
+        message = "An artifact with `store: false` has expired (agent.relayRetentionMinutes). Run the build again."
+        raise Conflict("artifact_missing", message)
+    return [
+        Archive(seq=archive.seq, name=archive.name, to=archive.destination, size=archive.size, sha256=archive.sha256)
+        for archive in stored
+    ]
 
 
 def phase_result(services: Services, task_id: int, command_id: int, relay: Relay) -> PhaseResult | None:

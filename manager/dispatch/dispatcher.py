@@ -4,42 +4,54 @@ A round plans on a view that may be stale, and each assignment is then checked u
 a unique key. So any number of processes can dispatch at once; losing a race is an ordinary outcome.
 """
 
-import json
-
 from manager.config import AgentConfig
 from manager.db.database import Database
 from manager.db.session import Duplicate, Reader, Transaction
-from manager.projects.document import ProjectDocument
-from manager.projects.store import load_document
-from manager.runners import commands
-from manager.runners.fleet import Candidate, choose_agent, online_agents
+from manager.dispatch.run_task import send_run_task
+from manager.resources.fleet import Candidate, Fleet, Needs, explain_no_match, load_fleet
+from manager.resources.store import toolchains_on
 from manager.runners.store import find_runner
 from manager.tasks import lifecycle, store
-from manager.tasks.store import Task
-from manager.tasks.variables import task_variables
-from shared.protocol import Checkout, Deploy, DeployTarget, RunTask
-from shared.units import MEGABYTE
+from manager.tasks.store import Queued
 
 
 def dispatch_round(db: Database, config: AgentConfig) -> bool:
-    """Returns whether another round might start more."""
-    queue, online = db.read(_look, config)
-    tried: set[int] = set()
-    for task_id, project_id in queue:
-        agent = choose_agent(online)
-        if not isinstance(agent, Candidate):
-            return False
-        if project_id not in tried:
-            tried.add(project_id)
-            if not db.write(assign, task_id, agent.id, config):
+    """Returns whether another round might do more."""
+    fleet, startable, hopeless = db.read(_look, config)
+    for queued in hopeless:
+        db.write(_fail_unmatched, queued.id, config)
+    more = config.dispatch_batch_size in (len(startable), len(hopeless))
+    building: set[int] = set()
+    for queued in startable:
+        agent = fleet.choose(Needs.of(queued.needs))
+        if isinstance(agent, Candidate) and queued.project_id not in building:
+            if not db.write(assign, queued.id, agent.id, config):
                 return True  # the view was stale
+            building.add(queued.project_id)
             agent.load += 1
-    return len(queue) == config.dispatch_batch_size
+    return more
 
 
-def _look(db: Reader, config: AgentConfig) -> tuple[list[tuple[int, int]], list[Candidate]]:
-    queue = store.startable_tasks(db, config.dispatch_batch_size)
-    return queue, online_agents(db, config.heartbeat_timeout_seconds) if queue else []
+def _look(db: Reader, config: AgentConfig) -> tuple[Fleet, list[Queued], list[Queued]]:
+    """Tasks are judged by their needs, of which there are few, so blocked ones cost little however many wait."""
+    needs = {key: Needs.of(key) for key in store.queued_needs(db)}
+    fleet = load_fleet(db, needs.values(), config.heartbeat_timeout_seconds)
+    choices = {key: fleet.choose(each) for key, each in needs.items()}
+    servable = [key for key, choice in choices.items() if isinstance(choice, Candidate)]
+    unmatched = [key for key, choice in choices.items() if choice is None]
+    return (
+        fleet,
+        store.queued_with(db, servable, config.dispatch_batch_size, idle_projects_only=True),
+        store.queued_with(db, unmatched, config.dispatch_batch_size, idle_projects_only=False),
+    )
+
+
+def _fail_unmatched(tx: Transaction, task_id: int, config: AgentConfig) -> None:
+    task = store.find_task(tx, task_id, lock=True)
+    if task and task.status == "queued":
+        needs = Needs.of(task.needs)
+        if load_fleet(tx, [needs], config.heartbeat_timeout_seconds).choose(needs) is None:
+            lifecycle.end_without_agent(tx, task, "failed", "no_matching_agent", explain_no_match(tx, needs))
 
 
 def assign(tx: Transaction, task_id: int, agent_id: int, config: AgentConfig) -> bool:
@@ -51,42 +63,13 @@ def assign(tx: Transaction, task_id: int, agent_id: int, config: AgentConfig) ->
     task = store.find_task(tx, task_id, lock=True)
     if not task or task.status != "queued":
         return False
+    needs = Needs.of(task.needs)
+    toolchains = toolchains_on(tx, agent_id, needs.resource_ids)
+    if len(toolchains) < len(needs.resource_ids) or not needs.allows_sandbox(agent.sandbox):
+        return False
     try:
         lifecycle.start(tx, task, agent_id)
     except Duplicate:
         return False
-    commands.send(
-        tx, agent_id, task_id, "run_task", _run_task(task, load_document(tx, task.project_id, task.revision), config)
-    )
+    send_run_task(tx, task, agent_id, toolchains, config)
     return True
-
-
-def _run_task(task: Task, document: ProjectDocument, config: AgentConfig) -> RunTask:
-    git = document.git
-    return RunTask(
-        task_id=task.id,
-        max_log_bytes=config.max_log_megabytes * MEGABYTE,
-        project_id=task.project_id,
-        checkout=Checkout(url=git.url, ref=task.ref, commit=task.commit_id, depth=git.depth, cache=git.cache),
-        variables=document.env,
-        overrides=task_variables(task, document),
-        steps=[
-            step.model_copy(update={"name": name})
-            for step, name in zip(document.steps, document.step_names(), strict=True)
-        ],
-        artifacts=document.artifacts,
-        deploy=_deploy(task, document),
-    )
-
-
-def _deploy(task: Task, document: ProjectDocument) -> Deploy | None:
-    if not task.environment:
-        return None
-    environment = document.environment(task.environment)
-    targets = [
-        DeployTarget(id=int(placement.target), name=state["name"])
-        for placement, state in zip(environment.targets, json.loads(task.targets), strict=True)
-    ]
-    return Deploy(
-        environment=environment.name, targets=targets, batch=environment.batch, migrates=bool(environment.migrate)
-    )

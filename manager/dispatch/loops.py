@@ -11,7 +11,7 @@ from manager.db.database import DatabaseUnavailable
 from manager.db.wakeups import DISPATCH, runner_topic
 from manager.dispatch.dispatcher import dispatch_round
 from manager.dispatch.sweep import Sweeper
-from manager.runners.commands import runners_with_offers
+from manager.runners.commands import remove_old_synchronous, runners_with_offers
 from manager.tasks.artifacts import remove_spent_relay_files
 from manager.tasks.purge import purge_deleted_projects
 from manager.web.services import Services
@@ -50,6 +50,7 @@ def _dispatch_forever(services: Services) -> None:
 def _tidy(services: Services) -> None:
     if services.db.dialect.shared_between_processes:
         services.db.write(wake_feed.remove_old_events)
+    services.db.write(remove_old_synchronous)
     remove_spent_relay_files(services)
     purge_deleted_projects(services)
     for store in services.stores.values():

@@ -1,20 +1,38 @@
 """The calls of a runner's main loop."""
 
+import json
 import logging
 import time
 
 from flask import Blueprint, Response, request
 
+from manager.credentials.store import reveal
 from manager.db.session import Reader
 from manager.db.wakeups import runner_topic
 from manager.dispatch import sessions
-from manager.runners import commands
+from manager.errors import Forbidden
+from manager.runners import commands, keys
 from manager.runners.identity import Credentials, authenticate, runner_call
+from manager.runners.store import Runner
+from manager.tasks.ownership import own_command
 from manager.web.inputs import body
 from manager.web.parking import client_socket, park
 from manager.web.replies import no_content, reply
 from manager.web.services import services
-from shared.protocol import Ack, Cancellations, Heartbeat, Poll, Register
+from shared.protocol import (
+    PROTOCOL_VERSION,
+    Ack,
+    Cancellations,
+    Command,
+    CommandResult,
+    Heartbeat,
+    Identity,
+    KeyReport,
+    Poll,
+    Register,
+    Vault,
+)
+from shared.version import VERSION
 
 log = logging.getLogger(__name__)
 blueprint = Blueprint("runner_sessions", __name__, url_prefix="/api/agent")
@@ -51,9 +69,19 @@ def poll_commands() -> Response:
         while not (manager.db.read(has_offers) and (offers := manager.db.write(commands.claim, runner.id))):
             if not parked.wait(deadline - time.monotonic()) or time.monotonic() >= deadline:
                 return no_content()
-    # Payloads are stored as JSON, and go out as they are.
-    items = ",".join(f'{{"id":{offer.id},"type":"{offer.type}","payload":{offer.payload}}}' for offer in offers)
-    return Response(f'{{"items":[{items}]}}', content_type="application/json")
+    return reply({"items": manager.db.read(_handed_over, runner, offers, manager.config.auth.encrypt_key)})
+
+
+def _handed_over(db: Reader, runner: Runner, offers: list[commands.Offer], encrypt_key: str) -> list[Command]:
+    revoked = keys.revoked_fingerprints(db, runner.id) if runner.kind == "agent" else []
+    items = []
+    for offer in offers:
+        payload = json.loads(offer.payload)
+        credentials = reveal(db, json.loads(offer.credential_ids), encrypt_key)
+        if credentials or revoked:
+            payload["vault"] = Vault(credentials=credentials, revoked_keys=revoked).to_json()
+        items.append(Command(id=offer.id, type=offer.type, payload=payload))
+    return items
 
 
 @blueprint.post("/commands/<id:command_id>/ack")
@@ -61,3 +89,39 @@ def acknowledge(command_id: int) -> Response:
     runner, ack = runner_call(Ack)
     services().db.write(sessions.acknowledge, runner, command_id, ack)
     return reply({})
+
+
+@blueprint.post("/commands/<id:command_id>/result")
+def answer(command_id: int) -> Response:
+    db = services().db
+    runner, call = runner_call(CommandResult)
+    if db.read(own_command, runner, command_id).task_id is not None:
+        raise Forbidden("not_assigned", f"Command {command_id} belongs to a task, and is answered by its reports.")
+    db.write(commands.close, command_id, "done", ("acked",), call.result)
+    return reply({})
+
+
+@blueprint.post("/keys")
+def report_key() -> Response:
+    runner, call = runner_call(KeyReport)
+    if runner.kind != "agent":
+        raise Forbidden("not_assigned", "Only an agent has Git keys.")
+    services().db.write(keys.record_key, runner.id, call.key)
+    return reply({})
+
+
+@blueprint.get("/whoami")
+def whoami() -> Response:
+    manager = services()
+    runner = manager.db.read(authenticate, Credentials.of_request())
+    online = runner.is_online(manager.db.read(Reader.now), manager.config.agent.heartbeat_timeout_seconds)
+    return reply(
+        Identity(
+            agent_id=runner.id,
+            kind=runner.kind,
+            name=runner.name,
+            online=online,
+            protocol=PROTOCOL_VERSION,
+            version=VERSION,
+        )
+    )

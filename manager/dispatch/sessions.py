@@ -9,7 +9,7 @@ from manager.db.session import NOW, Transaction
 from manager.db.wakeups import DISPATCH, runner_topic
 from manager.dispatch import recovery
 from manager.errors import Conflict, Forbidden
-from manager.runners import commands
+from manager.runners import commands, keys
 from manager.runners.admin import DESCRIBED
 from manager.runners.store import Runner
 from manager.tasks.ownership import own_command
@@ -29,7 +29,9 @@ def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | N
         values["labels"] = json.dumps(call.labels)
     if call.capacity is not None and runner.kind == "agent":
         values["capacity"] = call.capacity
-    tx.update("agent", runner.id, session=session, declining=None, **_HEARD, **values)
+    tx.update("agent", runner.id, session=session, sandbox=call.sandbox, declining=None, **_HEARD, **values)
+    if call.git_key and runner.kind == "agent":
+        keys.record_key(tx, runner.id, call.git_key)
     for command in commands.acked_commands_of_runner(tx, runner.id):
         if call.running_commands is not None:
             survived = command.id in call.running_commands

@@ -1,15 +1,16 @@
 """The project document: JSON on the API, YAML for `cicd apply`."""
 
 import posixpath
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from manager.projects.git import GitSource
 from shared.models import Document, Line, Name, Reference, Text, VariableName, Variables
-from shared.protocol import Artifact, Landing, Step
+from shared.pipeline import Landing, Pattern, Pipeline, Secrets, check_unique_names
 from shared.validation import Invalid, suggest
+
+MAX_RESOURCES = 30
 
 
 def _check_deploy_path(path: str) -> str:
@@ -20,14 +21,6 @@ def _check_deploy_path(path: str) -> str:
 
 
 DeployPath = Annotated[Line, AfterValidator(_check_deploy_path)]
-
-
-def _check_unique(what: str, values: Iterable[Any]) -> None:
-    seen = set()
-    for value in values:
-        if value in seen:
-            raise ValueError(f"the {what} {value!r} is used twice; each must be different")
-        seen.add(value)
 
 
 class Parameter(Document):
@@ -43,7 +36,7 @@ class Parameter(Document):
 
 
 class Placement(Document):
-    """A target within an environment. A stored document has the target's id here, so renaming is safe."""
+    """A target within an environment."""
 
     target: Reference
     path: DeployPath | None = None
@@ -66,26 +59,48 @@ class Environment(Landing):
         return self
 
 
-class ProjectDocument(Document):
+class ProjectDocument(Pipeline):
+    """A stored document has ids wherever it refers to another object, so that renaming one is safe."""
+
     name: Name
     git: GitSource
     parameters: Annotated[list[Parameter], Field(max_length=100)] = []
     env: Variables = {}
-    steps: Annotated[list[Step], Field(min_length=1, max_length=200)]
-    artifacts: Annotated[list[Artifact], Field(max_length=100)] = []
+    secrets: Secrets = {}
+    pipeline_file: Pattern | None = None
+    resources: Annotated[list[Reference], Field(max_length=MAX_RESOURCES)] = []
     environments: Annotated[list[Environment], Field(max_length=100)] = []
 
-    @field_validator("parameters", "artifacts", "environments")
+    @field_validator("parameters", "environments")
     @classmethod
     def _check_names(cls, items: list[Any]) -> list[Any]:
-        _check_unique("name", (item.name for item in items))
+        check_unique_names(items)
         return items
 
-    def step_names(self) -> list[str]:
-        return [step.name or f"step {position}" for position, step in enumerate(self.steps, 1)]
+    def check_whole(self) -> None:
+        """The rules that span several fields."""
+        if self.pipeline_file and (self.steps or self.artifacts):
+            raise Invalid({"pipelineFile": "replaces `steps` and `artifacts`; remove those, or this"})
+        if not self.pipeline_file and not self.steps:
+            raise Invalid({"steps": "is required and must not be empty, unless there is a `pipelineFile`"})
+        if len(self.resource_references()) > MAX_RESOURCES:
+            raise Invalid({"steps": f"may refer to at most {MAX_RESOURCES} resources"})
+        lands_files = (
+            self.pipeline_file or self.artifacts or any(step.type in ("docker", "hbuilderx") for step in self.steps)
+        )
+        for index, environment in enumerate(self.environments):
+            if not (
+                lands_files or environment.prepare or environment.migrate or environment.start or environment.after
+            ):
+                raise Invalid(
+                    {f"environments[{index}]": "has nothing to deploy; add `artifacts` to the project, or a hook"}
+                )
+        for index, parameter in enumerate(self.parameters):
+            if parameter.name in self.secrets:
+                raise Invalid({f"parameters[{index}].name": "is also the name of a secret; choose another"})
 
-    def target_ids(self) -> set[int]:
-        return {int(placement.target) for environment in self.environments for placement in environment.targets}
+    def resource_references(self) -> set[str]:
+        return {*self.resources, *(reference for step in self.steps for reference in step.resources().values())}
 
     def environment(self, name: str) -> Environment:
         for environment in self.environments:

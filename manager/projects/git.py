@@ -1,12 +1,14 @@
 """What may be given to git as a URL, a ref or a commit."""
 
 import re
-from typing import Annotated
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from shared.models import Document, Line, Word
+from shared.models import Document, Line, Reference, Word
+from shared.protocol import Remote
 
 _SCP_LIKE = re.compile(r"(?:\w[\w.+-]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\]):(?!//|:|-)\S.*")
 # The rules of `git check-ref-format`, plus a start that git would read as an option or a forced refspec.
@@ -27,8 +29,8 @@ def _check_url(url: str) -> str:
         remote = False
     if not remote and not url.startswith("file:///"):
         raise ValueError("must be a Git URL: git@host:path, ssh://…, https://…, http://… or file:///…")
-    if remote and parts.password is not None:
-        raise ValueError("must not hold a password, which would show in logs and in the API; use an SSH URL")
+    if remote and (parts.password is not None or (parts.scheme != "ssh" and "@" in parts.netloc)):
+        raise ValueError("must not hold a login or token, which would show in logs; put it in git.credential")
     return url
 
 
@@ -48,8 +50,51 @@ GitRef = Annotated[Word, AfterValidator(_check_ref)]
 CommitId = Annotated[Word, AfterValidator(_check_commit)]
 
 
-class GitSource(Document):
+Patterns = Annotated[list[Annotated[Word, Field(min_length=1)]], Field(max_length=100)]
+
+
+class TrustedRefs(Document):
+    branches: Patterns = []
+    tags: Patterns = []
+
+
+class GitAccess(Document):
     url: Annotated[Line, AfterValidator(_check_url)]
+    key_scope: Literal["agent", "project"] = "agent"
+    credential: Reference | None = None
+
+    @model_validator(mode="after")
+    def _check_credential_fits(self) -> "GitAccess":
+        if self.credential and not self.url.startswith(("http://", "https://")):
+            raise ValueError("has `credential`, which is only for an http(s) URL; over SSH the agent uses its own key")
+        return self
+
+    def remote(self, project_id: int | None) -> Remote:
+        key_project_id = project_id if self.key_scope == "project" else None
+        return Remote(url=self.url, credential=self.credential, key_project_id=key_project_id)
+
+
+class GitSource(GitAccess):
     branch: GitRef | None = None
     cache: bool = True
     depth: int | None = Field(default=None, ge=0, le=1_000_000)
+    submodules: bool = False
+    lfs: bool = False
+    trusted: TrustedRefs | None = None
+
+    @property
+    def default_ref(self) -> str | None:
+        return self.branch and full_ref(self.branch)
+
+    def trusts(self, ref: str | None) -> bool:
+        """`ref` is a full name, or None for the remote's HEAD."""
+        if self.trusted is None:
+            return ref == self.default_ref
+        kinds = {"refs/heads/": self.trusted.branches, "refs/tags/": self.trusted.tags}
+        return any(
+            fnmatchcase(ref or "", prefix + pattern) for prefix, patterns in kinds.items() for pattern in patterns
+        )
+
+
+def full_ref(name: str) -> str:
+    return name if name.startswith("refs/") else f"refs/heads/{name}"

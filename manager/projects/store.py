@@ -55,13 +55,12 @@ def add_revision(tx: Transaction, project_id: int, revision: int, document: Proj
         revision=revision,
         document=document.model_dump_json(exclude_none=True),
     )
-    link_targets(tx, project_id, document.target_ids())
 
 
-def link_targets(tx: Transaction, project_id: int, target_ids: set[int]) -> None:
-    tx.execute("DELETE FROM project_target WHERE project_id = ?", project_id)
-    for target_id in target_ids:
-        tx.insert("project_target", project_id=project_id, target_id=target_id)
+def set_links(tx: Transaction, project_id: int, links: set[tuple[str, int]]) -> None:
+    tx.execute("DELETE FROM project_link WHERE project_id = ?", project_id)
+    rows = [{"linked_table": table, "linked_id": row_id, "project_id": project_id} for table, row_id in links]
+    tx.insert_many("project_link", rows)
 
 
 def count_unfinished_tasks(db: Reader, project_id: int) -> int:

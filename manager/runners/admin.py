@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from manager.db.references import name_taken
 from manager.db.session import NOW, Duplicate, Reader, Transaction
 from manager.db.wakeups import DISPATCH, runner_topic
 from manager.errors import Conflict
@@ -21,6 +22,7 @@ READ_ONLY = (
     "kind",
     "status",
     "runningTasks",
+    "sandbox",
     "declining",
     "refusedReports",
     "lastHeartbeatAt",
@@ -50,7 +52,7 @@ def create_runner(tx: Transaction, kind: RunnerKind, new: NewRunner) -> tuple[in
         values = {"name": new.name, "labels": labels, "capacity": new.capacity, "token_hash": token_hash}
         return tx.insert("agent", kind=kind, created_at=NOW, **values), token
     except Duplicate:
-        raise _name_taken(kind, new.name) from None
+        raise name_taken(kind, new.name) from None
 
 
 def change_runner(tx: Transaction, kind: RunnerKind, reference: str, changes: RunnerChanges) -> int:
@@ -64,7 +66,7 @@ def change_runner(tx: Transaction, kind: RunnerKind, reference: str, changes: Ru
     try:
         tx.update("agent", runner.id, **values)
     except Duplicate:
-        raise _name_taken(kind, str(changes.name)) from None
+        raise name_taken(kind, str(changes.name)) from None
     tx.wake(runner_topic(runner.id), DISPATCH)
     return runner.id
 
@@ -87,6 +89,8 @@ def delete_runner(tx: Transaction, kind: RunnerKind, reference: str) -> None:
         raise Conflict(
             "in_use", f"{runner.name} serves the target(s) {', '.join(targets)}. Rebind or delete them first."
         )
+    if resources := store.linked_resource_names(tx, runner.id):
+        raise Conflict("in_use", f"{runner.name} has the resource(s) {', '.join(resources)}. Unlink it there first.")
     store.delete_runner(tx, runner.id)
     tx.wake(runner_topic(runner.id))
 
@@ -94,10 +98,6 @@ def delete_runner(tx: Transaction, kind: RunnerKind, reference: str) -> None:
 def _check_capacity(kind: RunnerKind, capacity: int | None) -> None:
     if kind == "node" and capacity not in (None, 1):
         raise Invalid({"capacity": "is always 1 for a node; leave it out"})
-
-
-def _name_taken(kind: RunnerKind, name: str) -> Conflict:
-    return Conflict("name_taken", f"name: the {kind} {name!r} exists already. Choose another name.")
 
 
 def describe_runners(db: Reader, runners: list[Runner], timeout_seconds: float) -> list[dict[str, Any]]:
@@ -119,6 +119,7 @@ def describe_runners(db: Reader, runners: list[Runner], timeout_seconds: float) 
             "labels": json.loads(runner.labels),
             "capacity": runner.capacity,
             "runningTasks": running.get(runner.id, 0),
+            "sandbox": runner.sandbox,
             "declining": runner.declining,
             "refusedReports": runner.refused_reports,
             "lastHeartbeatAt": rfc3339(runner.last_heartbeat_at),

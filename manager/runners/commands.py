@@ -1,6 +1,11 @@
 """The `agent_command` table. Each change of status is one conditional update, so a race has one winner."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
 
 from manager.db.session import NOW, Reader, Transaction, columns, marks
 from manager.db.wakeups import command_topic, runner_topic
@@ -8,6 +13,7 @@ from shared.models import Message
 
 OFFER_AGAIN_MS = 3000
 MAX_PER_POLL = 10
+_KEEP_SYNCHRONOUS_MS = 8 * 86_400_000  # longer than any wait for one
 UNACKED = ("pending", "claimed")
 OPEN = (*UNACKED, "acked")
 _IS_UNACKED = "status IN ('pending', 'claimed')"
@@ -34,13 +40,20 @@ class Offer:
     id: int
     type: str
     payload: str
+    credential_ids: str
 
 
 _SELECT = f"SELECT {columns(Command)} FROM agent_command"
 
 
 def send(
-    tx: Transaction, runner_id: int, task_id: int, kind: str, payload: Message, request_key: str | None = None
+    tx: Transaction,
+    runner_id: int,
+    task_id: int | None,
+    kind: str,
+    payload: Message,
+    credential_ids: Iterable[str | None] = (),
+    request_key: str | None = None,
 ) -> int:
     tx.wake(runner_topic(runner_id))
     return tx.insert(
@@ -50,6 +63,7 @@ def send(
         type=kind,
         request_key=request_key,
         payload=payload.model_dump_json(),
+        credential_ids=json.dumps(sorted({int(reference) for reference in credential_ids if reference})),
         status="pending",
         offer_at=0,
         created_at=NOW,
@@ -90,23 +104,32 @@ def acknowledge(tx: Transaction, command_id: int) -> bool:
 
 
 def close(
-    tx: Transaction, command_id: int, status: str, only_if: tuple[str, ...], result: Message | None = None
+    tx: Transaction,
+    command_id: int,
+    status: str,
+    only_if: tuple[str, ...],
+    result: Message | dict[str, Any] | None = None,
 ) -> bool:
     closed = tx.execute(
         "UPDATE agent_command SET status = ?, result = ?, result_at = NOW_MS()"
         f" WHERE id = ? AND status IN ({marks(only_if)})",
         status,
-        result.model_dump_json(exclude_none=True) if result else None,
+        None if result is None else to_json(result).decode(),
         command_id,
         *only_if,
     )
-    if closed and result:
+    if closed and result is not None:
         tx.wake(command_topic(command_id))
     return closed == 1
 
 
 def expire_all_of_task(tx: Transaction, task_id: int) -> None:
     tx.execute(f"UPDATE agent_command SET status = 'expired' WHERE task_id = ? AND {_IS_OPEN}", task_id)
+
+
+def remove_old_synchronous(tx: Transaction) -> None:
+    """Those of a task go with the task."""
+    tx.execute("DELETE FROM agent_command WHERE task_id IS NULL AND created_at < NOW_MS() - ?", _KEEP_SYNCHRONOUS_MS)
 
 
 def note_reports(tx: Transaction, command_id: int, last_report: int) -> None:

@@ -4,6 +4,7 @@ from manager.db.references import matching
 from manager.db.session import Reader, Transaction, columns, marks
 from manager.errors import NotFound
 from shared.protocol import RunnerKind
+from shared.validation import Invalid, suggest
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Runner:
     capacity: int
     labels: str
     description: str | None
+    sandbox: str | None
     declining: str | None
     refused_reports: int
     online_at: int | None
@@ -44,6 +46,14 @@ def get_runner(db: Reader, kind: RunnerKind, reference: str | int, lock: bool = 
     raise NotFound(f"There is no {kind} {str(reference)[:100]!r}. GET /api/{kind}s lists them.")
 
 
+def resolve_runner(db: Reader, kind: RunnerKind, reference: str, field: str) -> Runner:
+    """For a reference inside a request. The row lock keeps the runner from being deleted meanwhile."""
+    if runner := find_runner(db, kind, reference, lock=True):
+        return runner
+    known = [runner.name for runner in list_runners(db, kind, 1000, 0)]
+    raise Invalid({field: f"there is no {kind} {reference!r}; {suggest(reference, known)}"})
+
+
 def list_runners(db: Reader, kind: RunnerKind, limit: int, offset: int) -> list[Runner]:
     return db.records(Runner, f"{_SELECT} WHERE kind = ? ORDER BY id LIMIT ? OFFSET ?", kind, limit, offset)
 
@@ -64,6 +74,11 @@ def count_unfinished_tasks(db: Reader, runner_ids: list[int]) -> dict[int, int]:
 
 def bound_target_names(db: Reader, node_id: int) -> list[str]:
     return db.column("SELECT name FROM target_server WHERE node_id = ? ORDER BY name LIMIT 20", node_id)
+
+
+def linked_resource_names(db: Reader, agent_id: int) -> list[str]:
+    sql = "SELECT name FROM resource JOIN resource_agent ON resource_id = id WHERE agent_id = ? ORDER BY name LIMIT 20"
+    return db.column(sql, agent_id)
 
 
 def delete_runner(tx: Transaction, runner_id: int) -> None:

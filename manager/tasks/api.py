@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from flask import Response, request
 from pydantic import Field
@@ -7,7 +7,7 @@ from pydantic import Field
 from manager.auth.guard import admin_blueprint, current_user
 from manager.errors import NotFound
 from manager.projects.store import get_project
-from manager.tasks import artifacts, lifecycle, logs, queue, store, streams
+from manager.tasks import artifacts, cases, lifecycle, logs, queue, store, streams
 from manager.tasks.store import Task, TaskStatus
 from manager.tasks.view import describe_tasks
 from manager.web.inputs import Page, body, query
@@ -23,6 +23,10 @@ blueprint = admin_blueprint("tasks")
 class TaskFilter(Page):
     project_id: Reference | None = None
     status: TaskStatus | None = None
+
+
+class CaseFilter(Page):
+    status: Literal["passed", "failed", "error", "skipped"] | None = None
 
 
 class LogPosition(Document):
@@ -102,6 +106,13 @@ def task_events(task_id: int) -> Response:
 
 def _stream(blocks: Iterator[bytes], media_type: str) -> Response:
     return Response(blocks, mimetype=media_type, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+@blueprint.get("/tasks/<id:task_id>/tests")
+def list_tests(task_id: int) -> Response:
+    db, wanted = services().db, query(CaseFilter)
+    db.read(store.get_task, task_id)
+    return listing(*db.read(cases.page, task_id, wanted.status, wanted.limit, wanted.offset))
 
 
 def _kept_archives(task_id: int) -> list[artifacts.StoredArchive]:

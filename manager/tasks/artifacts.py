@@ -7,10 +7,11 @@ from typing import IO
 
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.errors import ApiError, Conflict, NotFound
-from manager.projects.store import load_document
 from manager.tasks.store import Task, get_task
 from manager.web.services import Services
-from shared.protocol import SHA256_HEADER
+from shared.protocol import SHA256_HEADER, Upload
+
+MAX_SEQ = 300  # the image, 100 artifacts, and the packages of 200 steps
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class StoredArchive:
     task_id: int
     seq: int
     name: str
+    destination: str
     store: str
     size: int
     sha256: str
@@ -39,12 +41,10 @@ def archives_of(db: Reader, task_id: int) -> list[StoredArchive]:
     )
 
 
-def receive(services: Services, task: Task, seq: int, sha256: str, blocks: Iterable[bytes]) -> None:
-    declared = services.db.read(load_document, task.project_id, task.revision).artifacts
-    if not 1 <= seq <= len(declared):
-        raise NotFound(f"Task {task.id} has no artifact number {seq}; it declares {len(declared)}.")
-    artifact = declared[seq - 1]
-    store = "artifact" if artifact.store else "relay"
+def receive(services: Services, task: Task, seq: int, upload: Upload, sha256: str, blocks: Iterable[bytes]) -> None:
+    if seq > MAX_SEQ:
+        raise NotFound(f"A task's archives are numbered from 0 to {MAX_SEQ}.")
+    store = "artifact" if upload.store else "relay"
     size = 0
 
     def verified() -> Iterator[bytes]:
@@ -67,7 +67,8 @@ def receive(services: Services, task: Task, seq: int, sha256: str, blocks: Itera
             "artifact",
             task_id=task.id,
             seq=seq,
-            name=artifact.name,
+            name=upload.name,
+            destination=upload.to,
             store=store,
             size=size,
             sha256=sha256,

@@ -38,6 +38,7 @@ class Chunk:
 
 def append(tx: Transaction, task_id: int, blocks: Sequence[LogBlock]) -> None:
     """The caller holds the task's row lock."""
+    blocks = [block for block in blocks if block.text]
     texts = [block.text if block.text.endswith("\n") else block.text + "\n" for block in blocks]
     runs = [(text.count("\n"), block.time, block.source) for text, block in zip(texts, blocks, strict=True)]
     if not runs:

@@ -7,10 +7,11 @@ from pydantic import Field
 
 from manager.db.session import NOW, Transaction
 from manager.db.wakeups import DISPATCH
-from manager.errors import Conflict
-from manager.projects.git import CommitId, GitRef
+from manager.errors import Conflict, Forbidden
+from manager.projects.git import CommitId, GitRef, GitSource, full_ref
 from manager.projects.store import get_project, load_document
-from manager.targets.store import target_names
+from manager.resources.fleet import Needs
+from manager.targets.store import TARGETS
 from manager.tasks import store
 from manager.tasks.store import Task
 from shared.models import Document, Label, Variables
@@ -22,6 +23,8 @@ class BuildRequest(Document):
     parameters: Variables = {}
     environment: Label | None = None
     priority: int = Field(default=0, ge=-1000, le=1000)
+    # For a script that builds whatever was pushed: the caller's own standing then lends no trust.
+    trust_by_ref: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,12 @@ def enqueue_build(
     document = load_document(tx, project.id, project.revision)
     parameters = document.resolve_parameters(request.parameters)
     placements = document.environment(request.environment).targets if request.environment else []
-    names = target_names(tx, {int(placement.target) for placement in placements})
+    names = TARGETS.names(tx, {int(placement.target) for placement in placements})
+    ref, trusted = _ref_and_trust(document.git, request)
+    if request.environment and not trusted:
+        raise Forbidden(
+            "untrusted", f"{ref or 'HEAD'} is not in git.trusted of {project.name}, so it cannot be deployed."
+        )
     if store.count_queued(tx, project.id) >= queue_limit:
         raise Conflict(
             "queue_full",
@@ -56,7 +64,9 @@ def enqueue_build(
         priority=request.priority,
         trigger_kind=trigger.kind,
         triggered_by=trigger.by,
-        ref=request.ref or _full_branch(document.git.branch),
+        trusted=trusted,
+        needs=Needs(frozenset(map(int, document.resource_references())), trusted).key,
+        ref=ref,
         commit_id=request.commit,
         environment=request.environment,
         parameters=json.dumps(parameters),
@@ -82,12 +92,18 @@ def retry_task(tx: Transaction, task_id: int, username: str, queue_limit: int) -
         parameters={name: value for name, value in json.loads(task.parameters).items() if name in declared},
         environment=task.environment,
         priority=task.priority,
+        trust_by_ref=not task.trusted,
     )
     return enqueue_build(tx, task.project_id, request, Trigger("retry", username), queue_limit)
 
 
-def _full_branch(branch: str | None) -> str | None:
-    return branch if branch is None or branch.startswith("refs/") else f"refs/heads/{branch}"
+def _ref_and_trust(git: GitSource, request: BuildRequest) -> tuple[str | None, bool]:
+    ref = request.ref or git.default_ref
+    if not request.trust_by_ref:
+        return ref, True
+    # The agent would let a bare name fall back to a tag, which must not inherit the branch's trust.
+    pinned = ref and full_ref(ref)
+    return (pinned, True) if git.trusts(pinned) else (ref, False)
 
 
 def _pending(names: list[str]) -> str:

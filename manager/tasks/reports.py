@@ -9,10 +9,10 @@ from manager.db.wakeups import task_topic
 from manager.errors import Forbidden
 from manager.runners import commands
 from manager.runners.store import Runner
-from manager.tasks import lifecycle, logs
+from manager.tasks import cases, lifecycle, logs
 from manager.tasks.ownership import reporting_command
 from manager.tasks.store import Task
-from shared.protocol import LogBlock, Reports, Status
+from shared.protocol import CaseResults, LogBlock, Reports, Status
 
 _COLUMNS = {
     "phase": "phase",
@@ -21,6 +21,7 @@ _COLUMNS = {
     "ref": "ref",
     "commit": "commit_id",
     "commit_message": "commit_message",
+    "image": "image",
 }
 
 
@@ -44,6 +45,8 @@ def take_reports(tx: Transaction, runner: Runner, task_id: int, batch: Reports) 
             blocks.append(report)
         elif command.type != "run_task":
             raise Forbidden("not_assigned", "Only a task's agent reports its status.")
+        elif isinstance(report, CaseResults):
+            cases.append(tx, task_id, report)
         elif is_current and result is None:
             changes |= _changes(report)
             result = report if report.outcome else None

@@ -12,7 +12,7 @@ from manager.tasks.reports import take_reports
 from manager.web.inputs import body_blocks
 from manager.web.replies import download, no_content, reply
 from manager.web.services import services
-from shared.protocol import SHA256_HEADER, Cancellations, FromRunner, Reports
+from shared.protocol import SHA256_HEADER, Cancellations, FromRunner, Reports, Upload
 from shared.units import MEGABYTE
 from shared.validation import Invalid
 
@@ -29,14 +29,14 @@ def post_reports(task_id: int) -> Response:
 @blueprint.put("/archives/<id:seq>")
 def upload_archive(task_id: int, seq: int) -> Response:
     manager = services()
-    runner, _ = runner_call(FromRunner)
+    runner, upload = runner_call(Upload)
     task = manager.db.read(working_task, runner, task_id, "run_task")
     sha256 = request.headers.get(SHA256_HEADER, "")
     if not re.fullmatch(r"[0-9a-f]{64}", sha256):
         raise Invalid({SHA256_HEADER: "must be the body's SHA-256, as 64 lower-case hex digits"})
     limit = manager.config.storage.max_artifact_megabytes * MEGABYTE
     artifacts.receive(
-        manager, task, seq, sha256, body_blocks(limit, "Pack less, or raise storage.maxArtifactMegabytes.")
+        manager, task, seq, upload, sha256, body_blocks(limit, "Pack less, or raise storage.maxArtifactMegabytes.")
     )
     return no_content()
 

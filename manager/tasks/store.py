@@ -16,6 +16,8 @@ class Task:
     kind: str
     status: TaskStatus
     priority: int
+    trusted: int
+    needs: str
     turn: int | None
     agent_id: int | None
     cancel_requested: int
@@ -32,6 +34,10 @@ class Task:
     reason: str | None
     steps: str
     targets: str
+    image: str | None
+    tests_total: int
+    tests_failed: int
+    tests_skipped: int
     log_lines: int
     created_at: int
     started_at: int | None
@@ -40,9 +46,6 @@ class Task:
     @property
     def is_finished(self) -> bool:
         return self.status in ("success", "failed", "canceled")
-
-    def is_running_on(self, agent_id: int) -> bool:
-        return self.status == "running" and self.agent_id == agent_id
 
 
 _SELECT = f"SELECT {columns(Task)} FROM task"
@@ -79,15 +82,23 @@ def count_running_on(db: Reader, agent_id: int) -> int:
     return int(db.value("SELECT COUNT(*) FROM task WHERE agent_id = ? AND status = 'running'", agent_id))
 
 
-def startable_tasks(db: Reader, limit: int) -> list[tuple[int, int]]:
-    """Task and project ids in queue order, without the tasks whose project is building."""
-    rows = db.rows(
-        "SELECT id, project_id FROM task WHERE status = 'queued'"
-        " AND NOT EXISTS (SELECT 1 FROM task AS other WHERE other.building_project_id = task.project_id)"
-        " ORDER BY priority DESC, queue_seq LIMIT ?",
-        limit,
-    )
-    return [(row["id"], row["project_id"]) for row in rows]
+@dataclass(frozen=True)
+class Queued:
+    id: int
+    project_id: int
+    needs: str
+
+
+def queued_needs(db: Reader) -> list[str]:
+    return db.column("SELECT DISTINCT needs FROM task WHERE status = 'queued'")
+
+
+def queued_with(db: Reader, needs: list[str], limit: int, idle_projects_only: bool) -> list[Queued]:
+    """In queue order."""
+    idle = " AND NOT EXISTS (SELECT 1 FROM task AS other WHERE other.building_project_id = task.project_id)"
+    sql = f"SELECT {columns(Queued)} FROM task WHERE status = 'queued' AND needs IN ({marks(needs)})"
+    sql += f"{idle * idle_projects_only} ORDER BY priority DESC, queue_seq LIMIT ?"
+    return db.records(Queued, sql, *needs, limit) if needs else []
 
 
 def running_builds(db: Reader, project_ids: set[int]) -> dict[int, int]:

@@ -14,4 +14,5 @@ def task_variables(task: Task, document: ProjectDocument) -> dict[str, str]:
         "CICD_BUILD_NUMBER": str(task.number),
         "CICD_REF": task.ref or "",
         "CICD_COMMIT": task.commit_id or "",
+        **({"CICD_IMAGE": task.image} if task.image else {}),
     }

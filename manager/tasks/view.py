@@ -5,39 +5,32 @@ from typing import Any
 
 from manager.config import AgentConfig
 from manager.db.session import Reader
-from manager.runners.fleet import Candidate, QueueReason, choose_agent, online_agents
+from manager.resources.fleet import Needs, Wait, load_fleet
 from manager.tasks import store
 from manager.tasks.store import Task
 from manager.web.replies import rfc3339
 
-Waiting = tuple[QueueReason | None, str | None]
+Waiting = tuple[str | None, str | None]  # queueReason and message
 
 
 def describe_tasks(db: Reader, tasks: list[Task], config: AgentConfig) -> list[dict[str, Any]]:
     names = store.project_names(db, {task.project_id for task in tasks})
-    queued = {task.project_id for task in tasks if task.status == "queued"}
-    building = store.running_builds(db, queued) if queued else {}
-    online = online_agents(db, config.heartbeat_timeout_seconds) if queued - building.keys() else []
-    return [
-        _describe(
-            task,
-            names.get(task.project_id),
-            _why_waiting(building.get(task.project_id), online) if task.status == "queued" else (None, task.message),
-        )
-        for task in tasks
-    ]
+    queued = [task for task in tasks if task.status == "queued"]
+    waiting = _why_waiting(db, queued, config) if queued else {}
+    return [_describe(task, names.get(task.project_id), waiting.get(task.id, (None, task.message))) for task in tasks]
 
 
-def _why_waiting(running_number: int | None, online: list[Candidate]) -> Waiting:
-    if running_number:
-        return "project_running", f"Waiting for build #{running_number} of this project to end."
-    choice = choose_agent(online)
-    if choice == "agent_offline":
-        return "agent_offline", "Waiting for an agent: none is online. Start one with `cicd-agent run`."
-    if choice == "agent_busy":
-        excuse = next((candidate.declining for candidate in online if candidate.declining), None)
-        return "agent_busy", "Waiting for an agent: all are busy." + (f" One takes no work: {excuse}" if excuse else "")
-    return None, None
+def _why_waiting(db: Reader, queued: list[Task], config: AgentConfig) -> dict[int, Waiting]:
+    building = store.running_builds(db, {task.project_id for task in queued})
+    needs = {task.id: Needs.of(task.needs) for task in queued if task.project_id not in building}
+    fleet = load_fleet(db, needs.values(), config.heartbeat_timeout_seconds)
+    waiting: dict[int, Waiting] = {}
+    for task in queued:
+        if number := building.get(task.project_id):
+            waiting[task.id] = "project_running", f"Waiting for build #{number} of this project to end."
+        elif isinstance(choice := fleet.choose(needs[task.id]), Wait):
+            waiting[task.id] = choice.reason, choice.message
+    return waiting
 
 
 def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, Any]:
@@ -61,6 +54,9 @@ def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, An
         "commitMessage": task.commit_message,
         "environment": task.environment,
         "parameters": json.loads(task.parameters),
+        "trusted": bool(task.trusted),
+        "image": task.image,
+        "tests": {"total": task.tests_total, "failed": task.tests_failed, "skipped": task.tests_skipped},
         "trigger": task.trigger_kind,
         "triggeredBy": task.triggered_by,
         "createdAt": rfc3339(task.created_at),

@@ -15,7 +15,7 @@ from manager.runners import admin as runners
 from manager.runners.identity import hash_token
 from manager.runners.store import find_by_token_hash, find_runner
 from manager.targets import admin as targets
-from manager.targets.store import find_target
+from manager.targets.store import TARGETS
 from shared import yamlfile
 from shared.config import load_config, write_config
 from shared.errors import UserError
@@ -66,7 +66,7 @@ class Folder:
             install.prepare(db, config, password)
             for kind in ("agent", "node"):
                 self._prepare_runner(db, kind, url)
-            if not db.read(find_target, LOCAL):
+            if not db.read(TARGETS.find, LOCAL):
                 db.write(targets.save_target, None, targets.TargetDocument(name=LOCAL, mode="node", node_id=LOCAL))
             admin = db.read(users.find_user_by_name, install.ADMIN)
         if not admin:
@@ -75,7 +75,7 @@ class Folder:
 
     def _prepare_runner(self, db: Database, kind: RunnerKind, url: str) -> None:
         path = self.config_of(kind)
-        settings = {"name": LOCAL, "capacity": 2} if kind == "agent" else {"name": LOCAL}
+        settings = {"name": LOCAL, "capacity": 2, "sandboxHide": [".."]} if kind == "agent" else {"name": LOCAL}
         stored = (yamlfile.read_documents(path) or [{}])[0] if path.exists() else {kind: settings}
         server = (stored.get("server") or {}) if isinstance(stored, dict) else None
         if not isinstance(server, dict):

@@ -82,7 +82,8 @@ def _explain_http_error(error: HTTPException) -> Response:
         response.headers["Allow"] = allowed
         return response
     if isinstance(error, NotFound):
-        return _error(404, code, f"There is nothing at {request.path[:200]}. The API is under /api/; see docs/api.md.")
+        advice = "The API is under /api/. Check the path, and the manager's address (server.url or CICD_URL)."
+        return _error(404, code, f"There is nothing at {request.path[:200]}. {advice}")
     return _error(error.code or 400, code, error.description or error.name)
 
 

@@ -104,12 +104,15 @@ def artifacts(site: Site) -> Figures:
     source = site.folder / "blob"
     environments = [{"name": "live", "targets": [site.add_target(node)], "path": "app", "keep": 1}]
     project = site.add_project(
-        f"ln {source} blob || cp {source} blob", artifacts=[{"name": "blob", "path": "blob"}], environments=environments
+        f"[ -e copy ] && [ ! {source} -nt copy ] || cp {source} copy; ln copy blob",
+        artifacts=[{"name": "blob", "path": "blob"}],
+        environments=environments,
     )
     for megabytes in (1, 200, 1024):
         source.unlink(missing_ok=True)
         with source.open("wb") as file:
             file.writelines(os.urandom(1 << 20) for _ in range(megabytes))
+        _await_quietly(site, [site.queue(project)])  # copies it into the workspace
         os.sync()
         with bystander(site) as waits:
             (task,) = _await_quietly(site, [site.queue(project, environment="live")])

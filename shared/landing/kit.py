@@ -14,7 +14,7 @@ def kit_folder(root: str, release: Release) -> str:
     return f"{root}/.cicd/releases/{release.name}"
 
 
-def kit_files(root: str, release: Release) -> dict[str, str]:
+def kit_files(root: str, release: Release, secrets: Mapping[str, str]) -> dict[str, str]:
     landing = release.landing
     health = landing.health
     settings = {
@@ -33,10 +33,12 @@ def kit_files(root: str, release: Release) -> dict[str, str]:
         "land.sh": files("shared.landing").joinpath("land.sh").read_text(encoding="utf-8"),
         "settings": _assignments(settings),
         "variables": _assignments(
-            release.variables | {"CICD_RELEASE_DIR": f"{root}/releases/{release.name}"}, "export "
+            release.variables | dict(secrets) | {"CICD_RELEASE_DIR": f"{root}/releases/{release.name}"}, "export "
         ),
         "shared": "".join(f"{path}\n" for path in landing.shared),
-        "env-file": "".join(f"{name}={_double_quoted(value)}\n" for name, value in landing.env.items()),
+        "env-file": "".join(
+            f"{name}={_double_quoted(value)}\n" for name, value in (landing.env | dict(secrets)).items()
+        ),
         **{f"hooks/{name}": script for name, script in hooks.items() if script},
     }
 

@@ -29,9 +29,14 @@ holds_lock=''
 
 verdict() {
     [ -z "$holds_lock" ] || rm -f "$state/lock"
-    printf '%s %s\n' "$1" "$2" >&9
+    printf '%s %.1500s\n' "$1" "$2" >&9 # short enough for a pipe that is read only at the end
     [ "$1" = ok ]
     exit
+}
+
+# The log may be on a full disk. That must not change what happens.
+say() {
+    printf '%s\n' "$1" 2>/dev/null || true
 }
 
 must() {
@@ -67,7 +72,7 @@ lock() {
         elif [ "${holder#* }" != "$boot" ] || ! is_running "${holder%% *}"; then
             rm -f "$state/lock"
         else
-            [ "$waits" -gt 0 ] || echo "Waiting for another change of $root to end"
+            [ "$waits" -gt 0 ] || say "Waiting for another change of $root to end"
             [ "$((waits += 1))" -lt 9000 ] || verdict target_busy "Process ${holder%% *} has held $state/lock for 30 minutes."
             sleep 0.2
         fi
@@ -105,7 +110,7 @@ setting_of() (
 # hook RELEASE NAME: on failure, $problem says why.
 hook() {
     [ -f "$state/releases/$1/hooks/$2" ] || return 0
-    echo "Running $2 in $1"
+    say "Running $2 in $1"
     limit=$(setting_of "$1" hook_timeout)
     began=$(date +%s)
     run_script "$1" "$limit" "$2" && return
@@ -148,7 +153,7 @@ wait_until_healthy() {
     limit=$(setting_of "$1" health_timeout)
     [ -n "$limit" ] || return 0
     url=$(setting_of "$1" health_url)
-    echo "Waiting up to $limit s for ${url:-the health command}"
+    say "Waiting up to $limit s for ${url:-the health command}"
     deadline=$(($(date +%s) + limit))
     tries=0
     while left=$((deadline - $(date +%s) + 1)) && [ "$left" -gt 0 ]; do
@@ -156,10 +161,10 @@ wait_until_healthy() {
             return 1
         elif [ -n "$url" ]; then
             answer=$(http_status "$url" "$((left < 10 ? left : 10))")
-            case $answer in 2??) echo Healthy && return ;; [0-9][0-9][0-9]) answer="HTTP $answer" ;; esac
+            case $answer in 2??) say Healthy && return ;; [0-9][0-9][0-9]) answer="HTTP $answer" ;; esac
         else
-            run_script "$1" "$left" health >"$kit/health.log" 2>&1 && echo Healthy && return
-            answer="exit code $? $(tail -n 1 "$kit/health.log")"
+            run_script "$1" "$left" health >"$kit/health.log" 2>&1 && say Healthy && return
+            answer="exit code $? $(tail -n 1 "$kit/health.log" | tail -c 300)"
         fi
         if [ "$((tries += 1))" -lt 40 ]; then sleep 0.05; else sleep 0.5; fi
     done
@@ -174,8 +179,15 @@ open_release() {
     command -v timeout >/dev/null || verdict tool_missing "This host has no timeout command. Install GNU coreutils."
     [ -z "$health_url" ] || http_client "$health_url" >/dev/null ||
         verdict tool_missing "health.url needs curl or wget on this host. Install one, or use health.run."
-    [ -L "$root/current" ] || [ ! -e "$root/current" ] ||
+    if [ -L "$root/current" ]; then
+        link=$(readlink "$root/current")
+        if [ "$link" != "releases/${link##*/}" ] || [ ! -d "$state/$link" ]; then
+            verdict path_refused "$root/current points to $link, which was not deployed from here and so could not be \
+gone back to. Stop that service and remove the link, or choose another path."
+        fi
+    elif [ -e "$root/current" ]; then
         verdict path_refused "$root/current is not a link. Move it away, or choose another path."
+    fi
     must mkdir -p "$root/releases" "$root/shared"
     [ -d "$state" ] || must mkdir -p -m 700 "$state"
     lock
@@ -263,11 +275,12 @@ prepare() {
 # Switching
 
 point_current_at() {
-    problem=$({ ln -sfn "releases/$1" "$state/next" && mv -fT "$state/next" "$root/current"; } 2>&1)
+    [ "$(live_release)" != "$1" ] || return 0
+    problem=$(mv -fT "$kit/link-$1" "$root/current" 2>&1)
 }
 
 stop_release() {
-    hook "$1" stop || echo "$problem Going on."
+    hook "$1" stop || { say "$problem Going on." && return 1; }
 }
 
 # bring_up RELEASE: on failure, $code and $problem say why.
@@ -281,17 +294,21 @@ bring_up() {
 switch() {
     [ ! -e "$kit/previous" ] || verdict deploy_failed "$release was switched to before."
     previous=$(live_release)
+    # Both links are made now, since going back must work on a disk that has filled up meanwhile.
+    must ln -sfn "releases/$release" "$kit/link-$release"
+    must touch "$kit/health.log"
+    [ -z "$previous" ] || must ln -sfn "releases/$previous" "$kit/link-$previous"
     must put "$kit/previous" "$previous"
-    [ -z "$previous" ] || stop_release "$previous"
-    echo "Switching to $release"
+    [ -z "$previous" ] || stop_release "$previous" || true
+    say "Switching to $release"
     if bring_up "$release"; then
-        : >"$kit/good"
+        touch "$kit/good"
         verdict ok "It runs $release."
     fi
     [ ! -e "$kit/abort" ] || { code=canceled && problem=Canceled.; }
     failure_code=$code
     failure=$problem
-    echo "$failure"
+    say "$failure"
     go_back
     verdict "$failure_code" "$failure"
 }
@@ -300,24 +317,25 @@ switch() {
 go_back() {
     read -r previous <"$kit/previous"
     rm -f "$kit/good"
-    [ "$(live_release)" != "$release" ] || stop_release "$release"
+    stopped=yes
+    [ "$(live_release)" != "$release" ] || stop_release "$release" || stopped=''
+    [ -f "$kit/hooks/stop" ] || [ ! -f "$kit/hooks/start" ] || stopped=''
     if [ -z "$previous" ]; then
         rm -f "$root/current"
         outcome="ok It runs nothing, as before this deploy."
-        [ -f "$kit/hooks/stop" ] || [ ! -f "$kit/hooks/start" ] ||
-            outcome="ok It has no live release, but with no stop hook, what start launched may still be running."
-    elif echo "Going back to $previous" && bring_up "$previous"; then
+        [ -n "$stopped" ] || outcome="ok It has no live release, but no stop hook succeeded, so it may still be running."
+    elif say "Going back to $previous" && bring_up "$previous"; then
         outcome="ok It runs $previous again."
     else
         outcome="revert_failed GOING BACK TO $previous FAILED, AND THE SERVICE MAY BE DOWN. $problem"
     fi
-    echo "${outcome#* }"
+    say "${outcome#* }"
     put "$kit/went-back" "$outcome"
 }
 
 revert() {
     [ -e "$kit/previous" ] || verdict ok "It was not touched."
-    if [ -e "$kit/went-back" ]; then read -r outcome <"$kit/went-back"; else go_back; fi
+    if [ -s "$kit/went-back" ]; then read -r outcome <"$kit/went-back"; else go_back; fi
     verdict "${outcome%% *}" "${outcome#* }"
 }
 
@@ -344,7 +362,7 @@ begin_detached() {
     check_turn
     if [ "$operation" = switch ] || { [ -e "$kit/previous" ] && [ ! -e "$kit/went-back" ]; }; then
         [ ! -e "$state/output.log" ] || mv -f "$state/output.log" "$state/output.previous.log"
-        mv -f "$state/output.$1" "$state/output.log"
+        mv -f "$state/output.$1" "$state/output.log" || true
     else
         rm -f "$state/output.$1"
     fi
@@ -361,7 +379,7 @@ prune() {
         other=${other%/good}
         other=${other##*/}
         if [ "$excess" -gt 0 ] && [ "$other" != "$release" ] && [ "$other" != "$previous" ]; then
-            echo "Removing the old release $other"
+            say "Removing the old release $other"
             must discard "$other"
             excess=$((excess - 1))
         fi

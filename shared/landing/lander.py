@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -35,11 +35,11 @@ class Lander:
         self._stop = stop
         self._kit = Path(kit_folder(str(root), release))
 
-    def open(self, scratch: Path) -> None:
+    def open(self, scratch: Path, secrets: Mapping[str, str]) -> None:
         """Claims the path, takes the turn, and makes the release's folder."""
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             Path(folder, "hooks").mkdir()
-            for name, text in kit_files(str(self._root), self._release).items():
+            for name, text in kit_files(str(self._root), self._release, secrets).items():
                 Path(folder, name).touch(mode=0o600)
                 Path(folder, name).write_text(text, encoding="utf-8")
             self._run("open", kit=Path(folder))

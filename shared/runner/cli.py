@@ -1,23 +1,29 @@
 """The commands that `cicd-agent` and `cicd-node` share."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import sys
+from collections.abc import Callable, Iterable
 
 import click
 
 from shared.commands import Commands, config_option, config_path
-from shared.config import load_config, write_config
+from shared.config import write_config
 from shared.errors import UserError
 from shared.logsetup import configure_logging
-from shared.runner.config import VARIABLES, RunnerConfig, ServerConfig
+from shared.protocol import RunnerKind
+from shared.runner.check import Finding, check_connection, show
+from shared.runner.config import Config, ServerConfig, load_runner_config
 from shared.runner.daemon import Daemon, Role
 from shared.validation import Invalid, validate
 from shared.version import VERSION
 
-Config = TypeVar("Config", bound=RunnerConfig)
 
-
-def runner_commands(kind: str, model: type[Config], make_role: Callable[[Config], Role], summary: str) -> click.Group:
+def runner_commands(
+    kind: RunnerKind,
+    model: type[Config],
+    make_role: Callable[[Config], Role],
+    examine: Callable[[Config], Iterable[Finding]],
+    summary: str,
+) -> click.Group:
     @click.group(cls=Commands, help=summary)
     @click.version_option(VERSION)
     @config_option
@@ -38,14 +44,22 @@ def runner_commands(kind: str, model: type[Config], make_role: Callable[[Config]
         except Invalid as error:
             raise UserError("; ".join(f"--{line}" for line in error.lines)) from None
         write_config(path, {"server": {"url": server.url, "token": server.token}})
-        click.echo(f"Wrote {path}. Start with: cicd-{kind} run -c {path}")
+        click.echo(f"Wrote {path}. Next: `cicd-{kind} check -c {path}`, then `cicd-{kind} run -c {path}`.")
 
     @main.command()
     @config_option
     def run() -> None:
         """Connect to the manager and take work. A first signal finishes running work; a second cancels it."""
-        config = load_config(model, config_path(), VARIABLES)
+        config = load_runner_config(model, config_path())
         configure_logging(config.log, f"cicd-{kind}")
         Daemon(config.server, make_role(config)).run()
+
+    @main.command()
+    @config_option
+    def check() -> None:
+        """Say why this runner cannot connect or work. Exits 1 if it cannot."""
+        config = load_runner_config(model, config_path())
+        connects = show([Finding("ok", "config", str(config.file)), check_connection(config.server, kind)])
+        sys.exit(0 if show(examine(config)) and connects else 1)
 
     return main

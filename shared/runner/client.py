@@ -89,9 +89,9 @@ class ManagerClient:
     def get(self, path: str, reply: type[Reply], wait: float) -> Reply | None:
         return _parse(self._send("GET", path, wait, params={"agentId": self.agent_id, "wait": wait}), reply)
 
-    def upload(self, path: str, blocks: Iterable[bytes], sha256: str, wait: float) -> None:
+    def upload(self, path: str, blocks: Iterable[bytes], sha256: str, query: Message, wait: float) -> None:
         headers = {protocol.SHA256_HEADER: sha256}
-        response = self._send("PUT", path, wait, data=blocks, headers=headers, params={"agentId": self.agent_id})
+        response = self._send("PUT", path, wait, data=blocks, headers=headers, params=query.to_json())
         if response.status_code != 204:
             raise Unreachable(f"{self.url} did not confirm the upload")
 

@@ -3,14 +3,16 @@
 import re
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
-from shared.config import ConfigPath, HttpUrl, LogConfig, OptionalPath, Section, section
+from shared.config import ConfigPath, HttpUrl, LogConfig, OptionalPath, Section, load_config, section
 from shared.models import Labels, Line, Seconds, Word
 
-VARIABLES = {"CICD_TOKEN": ("server", "token")}
+Config = TypeVar("Config", bound="RunnerConfig")
+
+_VARIABLES = {"CICD_TOKEN": ("server", "token")}
 
 
 def _check_token(token: str) -> str:
@@ -43,6 +45,22 @@ class RunnerSettings(Section):
     work_dir: ConfigPath = Path("work")
 
 
+def state_folder(settings: RunnerSettings, kind: str) -> Path:
+    """Hidden, since a node's work folder is also the root of relative deploy paths."""
+    return settings.work_dir / f".{kind}"
+
+
 class RunnerConfig(Section):
     server: ServerConfig = section()
     log: LogConfig = section()
+    _file: Path = PrivateAttr()
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+
+def load_runner_config(model: type[Config], path: Path) -> Config:
+    config = load_config(model, path, _VARIABLES)
+    config._file = path.absolute()
+    return config

@@ -24,15 +24,17 @@ from shared.protocol import (
     Cancellations,
     CancelTask,
     Command,
+    CommandResult,
     Commands,
     Heartbeat,
+    PhaseResult,
     Register,
     Registered,
     RunnerKind,
 )
 from shared.runner.client import Dismissed, ManagerClient, Refused, Unreachable, retry
-from shared.runner.config import RunnerSettings, ServerConfig
-from shared.runner.job import Job, JobContext
+from shared.runner.config import RunnerSettings, ServerConfig, state_folder
+from shared.runner.job import Context, Errand, Job, JobContext, ending_for
 from shared.runner.outbox import Outbox
 from shared.version import VERSION
 
@@ -62,12 +64,19 @@ class Role(ABC):
         """This role's own fields of the registration."""
 
     @abstractmethod
-    def accept(self, command: Command) -> Job | CancelTask:
+    def accept(self, command: Command) -> Job | CancelTask | Errand:
         """Raises `Rejection`, or returns what to do once the acknowledgement is accepted."""
 
     @abstractmethod
     def tidy(self) -> None:
         """Removes the temporary files that a predecessor left."""
+
+    def keep_house(self) -> None:  # noqa: B027
+        """Called at start and daily."""
+
+    def excuse(self) -> str | None:
+        """Why the runner takes no new work for now."""
+        return None
 
 
 def _cancel(running: list[tuple[Job, threading.Event]], task_ids: list[int]) -> None:
@@ -84,7 +93,7 @@ class Daemon:
             work_dir / f"{role.kind}.lock",
             f"Another cicd-{role.kind} is using {work_dir}. Stop it, or give this one its own {role.kind}.workDir.",
         )
-        state = work_dir / f".{role.kind}"
+        state = state_folder(role.settings, role.kind)
         state.mkdir(mode=0o700, exist_ok=True)
         self._client = ManagerClient(server)
         self._supervisor = Supervisor(state / "processes")
@@ -103,6 +112,7 @@ class Daemon:
         if leftovers := self._supervisor.end_leftovers():
             log.warning("Ended what was left of %d command(s) that the previous process ran.", leftovers)
         self._role.tidy()
+        self._spawn(self._keep_house)
         self._spawn(self._connect)
         while not (self._signals or self._fatal):
             time.sleep(_TICK_SECONDS)
@@ -111,6 +121,15 @@ class Daemon:
             raise SetupError(str(self._fatal))
         if self._fatal:
             raise self._fatal
+
+    def _keep_house(self) -> None:
+        while True:
+            try:
+                self._role.keep_house()
+            except OSError as error:
+                log.warning("Housekeeping failed: %s", error)
+            if self._halted.wait(86_400):
+                return
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
@@ -205,7 +224,7 @@ class Daemon:
         heartbeat = Heartbeat(
             agent_id=self._client.agent_id,
             running_tasks=sorted(tasks),
-            declining="It is shutting down." if self._signals else None,
+            declining="It is shutting down." if self._signals else self._role.excuse(),
             refused_reports=self._outbox.refused_count(),
         )
         if reply := self._client.post("heartbeat", heartbeat, Cancellations):
@@ -236,7 +255,26 @@ class Daemon:
             if isinstance(work, Job):
                 self._start(command, work)
             elif self._acknowledge(command):
-                _cancel(self._running(), [work.task_id])
+                self._done.append(command.id)
+                if isinstance(work, CancelTask):
+                    _cancel(self._running(), [work.task_id])
+                else:
+                    self._spawn(lambda: self._run_errand(command, work))
+
+    def _run_errand(self, command: Command, errand: Errand) -> None:
+        """Someone is waiting for the answer, so it is not kept in the outbox."""
+        try:
+            answer = {"ok": True} | errand(Context(self._client, self._supervisor, self._halted))
+        except Exception as error:
+            ending = ending_for(error)
+            answer = PhaseResult(ok=False, reason=ending.reason, message=ending.message).model_dump(
+                include={"ok", "reason", "message"}
+            )
+        result = CommandResult(agent_id=self._client.agent_id, result=answer)
+        try:
+            self._call(lambda: self._client.post(f"commands/{command.id}/result", result, Message))
+        except Refused as refusal:
+            log.warning("The answer to %s %d was refused: %s", command.type, command.id, refusal)
 
     def _start(self, command: Command, job: Job) -> None:
         stop = threading.Event()
@@ -259,7 +297,7 @@ class Daemon:
         try:
             if self._acknowledge(command):
                 self._done.append(command.id)
-                job.run(JobContext(command.id, self._client, self._supervisor, reports, stop, self._halted))
+                job.run(JobContext(self._client, self._supervisor, stop, command.id, reports, self._halted))
         finally:
             reports.close()
             self._forget(command.id)

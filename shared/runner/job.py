@@ -4,11 +4,13 @@ import errno
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from shared.errors import describe_os_error
 from shared.processes import Stopped, Supervisor
-from shared.protocol import Outcome
+from shared.protocol import Credential, Outcome, Vault
 from shared.runner.client import Dismissed, ManagerClient, Refused
 from shared.runner.outbox import Stream
 
@@ -31,12 +33,20 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class JobContext:
-    command_id: int
+class Context:
     client: ManagerClient
     supervisor: Supervisor
+    stop: threading.Event  # the work is canceled, or no longer ours
+
+
+# The work of a synchronous command. It returns the answer.
+Errand = Callable[[Context], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class JobContext(Context):
+    command_id: int
     reports: Stream
-    stop: threading.Event  # the task is canceled, or no longer ours
     halted: threading.Event  # the process is about to exit
 
 
@@ -67,6 +77,12 @@ class Job(ABC):
         # when a successor registers without it.
         if ending.outcome == "success" or not context.halted.is_set():
             self.report(context, ending)
+
+
+def credential_from(vault: Vault, credential_id: str) -> Credential:
+    if credential := vault.credentials.get(credential_id):
+        return credential
+    raise Failure("credential_missing", "A credential was deleted after this task was queued. Start a new task.")
 
 
 def ending_for(error: Exception) -> Ending:

@@ -6,14 +6,16 @@ It is emptied whenever all of it has been delivered. Sending a record twice is h
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from shared.models import Message
 from shared.processes import Stopped
-from shared.protocol import MAX_BATCH_BYTES, Cancellations, DeployResult, LogBlock, Status
+from shared.protocol import MAX_BATCH_BYTES, Cancellations, CaseResults, DeployResult, LogBlock, Status
 from shared.runner.client import Dismissed, ManagerClient, Refused, retry
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,14 @@ _BATCH_BYTES = MAX_BATCH_BYTES - 1000  # leaves room for the envelope
 # Reports that follow within this time share a request. A result never waits.
 _GATHER_SECONDS = 0.02
 _FLUSH_SECONDS = 5
+
+
+def _serialized(report: Message) -> bytes:
+    data = report.model_dump_json(exclude_none=True).encode()
+    if len(data) < _BATCH_BYTES - 100:
+        return data
+    # Only a status can be this large, by its list of targets. The rest of it must still arrive.
+    return report.model_dump_json(exclude_none=True, exclude={"targets"}).encode()
 
 
 class Outbox:
@@ -36,7 +46,9 @@ class Outbox:
         for path in (self._pending, self._refused):
             path.mkdir(parents=True, exist_ok=True)
         self._lock = threading.Lock()
-        self._streams = [Stream(self, path) for path in sorted(self._pending.iterdir())]
+        self._streams = [
+            Stream(self, path) for path in sorted(self._pending.iterdir()) if re.fullmatch(r"\d+-\d+", path.name)
+        ]
         for stream in self._streams:
             stream.close()
 
@@ -93,7 +105,7 @@ class Stream:
         self._sent = 0
         self._written, self.has_result = self._recover()
         self._unspooled: bytes | None = None
-        self._closed = False
+        self._closed = self._awaited = False
 
     def _recover(self) -> tuple[int, bool]:
         """Finds the end of the last whole record. A crash may have torn the one after it."""
@@ -106,14 +118,14 @@ class Stream:
     def start(self) -> None:
         threading.Thread(target=self._send_all, name=f"outbox-{self._path.name}", daemon=True).start()
 
-    def add(self, report: LogBlock | Status | DeployResult) -> None:
+    def add(self, report: LogBlock | Status | CaseResults | DeployResult) -> None:
         with self._writing, self._changed:
             if isinstance(report, DeployResult):
                 kind = _DEPLOY_RESULT
             else:
                 kind = _RESULT if isinstance(report, Status) and report.outcome else _REPORT
                 self._number = report.number = self._number + 1
-            self._append(b"%s\t%s\n" % (kind, report.model_dump_json(exclude_none=True).encode()))
+            self._append(b"%s\t%s\n" % (kind, _serialized(report)))
             self.has_result = kind != _REPORT
             self._changed.notify_all()
 
@@ -127,6 +139,14 @@ class Stream:
         self._changed.notify_all()
         while self._unspooled and not self._outbox.halted.is_set():
             self._changed.wait(1)
+
+    def wait_until_delivered(self) -> None:
+        with self._changed:
+            self._awaited = True
+            self._changed.notify_all()
+            while self._sent < self._written and not self._outbox.halted.is_set():
+                self._changed.wait(1)
+            self._awaited = False
 
     def close(self) -> None:
         with self._changed:
@@ -157,13 +177,14 @@ class Stream:
         return data[: data.rindex(b"\n") + 1]
 
     def _is_urgent(self) -> bool:
-        return bool(self._closed or self.has_result or self._unspooled or self._written - self._sent >= _BATCH_BYTES)
+        is_full = self._written - self._sent >= _BATCH_BYTES
+        return bool(is_full or self._closed or self._awaited or self.has_result or self._unspooled)
 
     def _mark_sent(self, size: int) -> None:
         with self._changed:
+            self._changed.notify_all()
             if self._sent == self._written:
                 self._unspooled = None
-                self._changed.notify_all()
                 return
             self._sent += size
             if self._sent == self._written:

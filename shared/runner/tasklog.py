@@ -2,9 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from shared.masking import Masker, forms_of, mask_text
 from shared.protocol import LogBlock
 from shared.runner.lines import LineSplitter
 from shared.units import format_bytes
@@ -26,17 +27,23 @@ class TaskLog:
         source: str,
         max_bytes: int,
         max_line_bytes: int = DEFAULT_LINE_BYTES,
+        secrets: Iterable[str] = (),
     ) -> None:
         self._send = send
         self._now_ms = now_ms
         self._source = source
         self._max_bytes = max_bytes
         self._max_line_bytes = max_line_bytes
+        self._secret_forms = forms_of(secrets)
         self._lock = threading.Lock()
         self._bytes = 0
         self._tail: deque[tuple[LogBlock, int]] = deque()
         self._tail_bytes = 0
         self._dropped_lines = 0
+
+    def mask(self, text: str) -> str:
+        """For text that goes to the manager outside the log."""
+        return mask_text(text, self._secret_forms)
 
     def say(self, text: str) -> None:
         """A line of the runner's own."""
@@ -47,9 +54,11 @@ class TaskLog:
     def output(self, source: str) -> Iterator[Callable[[bytes], None]]:
         """A sink for one program's raw output."""
         lines = LineSplitter(lambda text: self._write(source, text), self._max_line_bytes)
+        masker = Masker(self._secret_forms)
         try:
-            yield lines.feed
+            yield lambda data: lines.feed(masker.feed(data))
         finally:
+            lines.feed(masker.feed(b"", final=True))
             lines.close()
 
     def flush(self) -> None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from agent.packing import pack
 from agent.selection import select
-from shared.protocol import Artifact
+from shared.pipeline import Artifact
 from shared.runner.job import Failure
 
 

@@ -12,11 +12,11 @@ class Deploy:
         manager.add_project(environments=environments, artifacts=[{"name": "a", "path": "a", "store": False}])
         self.task = manager.queue(environment="live")
         self.build = self.agent.take()
-        self.agent.upload(self.task, b"0123456789")
+        self.agent.upload(self.task, b"0123456789", store=False)
 
     def ask(self, phase="upload", **body):
         return self.agent.post(
-            f"tasks/{self.task}/relay", **{"targetId": self.target, "phase": phase, "wait": 0} | body
+            f"tasks/{self.task}/relay", **{"targetId": self.target, "phase": phase, "wait": 0, "archives": [1]} | body
         )
 
     def answer(self, command, **result):

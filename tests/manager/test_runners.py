@@ -102,7 +102,7 @@ def test_what_is_in_use_cannot_be_deleted(manager):
     agent = manager.add_runner("a")
     manager.add_runner("n", "node")
     manager.call("POST", "targets", {"name": "t", "mode": "node", "nodeId": "n"})
-    manager.add_project(environments=[{"name": "live", "targets": ["t"], "path": "/srv/a"}])
+    manager.add_project(environments=[{"name": "live", "targets": ["t"], "path": "/srv/a", "start": "true"}])
     manager.queue()
     command = agent.take()
     paths = ["projects/shop", "targets/t", "nodes/n", "agents/a"]

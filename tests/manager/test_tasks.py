@@ -69,8 +69,8 @@ def test_an_upload_must_match_its_hash_and_may_be_repeated(manager, agent):
     task, command = manager.queue(), agent.take()
     assert refusal(agent.upload(task, b"data", sha256="0" * 64)) == (400, "checksum_mismatch")
     assert agent.upload(task, b"data", sha256="../../x").status_code == 400
-    assert agent.upload(task, b"data", seq=2).status_code == 404
-    assert [agent.upload(task, b"data").status_code for _ in range(2)] == [204, 204]
+    assert agent.upload(task, b"data", seq=999).status_code == 404
+    assert [agent.upload(task, b"data", name="应用 app").status_code for _ in range(2)] == [204, 204]
     agent.finish(command)
     assert refusal(agent.upload(task, b"changed")) == (409, "task_finished")
 

@@ -15,7 +15,7 @@ def site(shared_site):
 
 def landed(site, script, artifacts, status="success", reason=None, **environment):
     root = site.folder / site.unique("srv")
-    environments = [{"name": "live", "targets": [site.target], "path": str(root)} | environment]
+    environments = [{"name": "live", "targets": [site.target], "path": str(root), "prepare": "true"} | environment]
     project = site.add_project(script, artifacts=artifacts, environments=environments)
     return project, site.build(project, status, reason, environment="live"), root / "current"
 
@@ -227,3 +227,60 @@ def test_an_artifact_that_is_not_stored_only_passes_through(site):
     assert site.call("GET", f"tasks/{task['id']}/artifacts")["items"] == []
     wait_for(lambda: not (site.manager.folder / "work/relay" / str(task["id"])).exists())
     assert not list((site.node.folder / "work/tmp").glob(f"cicd-task-{task['id']}-*"))
+
+
+def test_a_link_to_something_that_we_did_not_deploy_is_left_alone(site):
+    root = site.folder / site.unique("legacy")
+    (root / "releases/old").mkdir(parents=True)
+    (root / "current").symlink_to("releases/old")
+
+    landed(site, "true", [], "failed", "path_refused", path=str(root))
+
+    assert os.readlink(root / "current") == "releases/old"
+
+
+def test_a_first_deploy_that_could_not_be_stopped_says_so_however_much_its_check_printed(site):
+    health = {"run": "head -c 200000 /dev/zero | tr '\\0' x; false", "timeoutSeconds": 1}
+    _, task, _ = landed(site, "true", [], "failed", "health_failed", start="true", stop="false", health=health)
+    assert "may still be running" in task["message"]
+
+
+def test_a_quiet_hook_outlasts_the_relay_timeout(start_site):
+    site = start_site(relayTimeoutSeconds=3)
+    site.add_runner("agent")
+    site.target = site.add_target(site.add_runner("node"))
+
+    _, task, _ = landed(site, "true", [], migrate="sleep 7; echo migrated")
+
+    log = site.log(task).splitlines()
+    assert log.index(f"==> Migrating on {site.target}") < log.index("migrated")
+    assert "" not in log
+
+
+def test_a_second_signal_to_the_agent_cancels_its_deploy_on_the_node(start_site):
+    site = start_site()
+    agent = site.add_runner("agent")
+    service = Service(site, [site.add_target(site.add_runner("node"))], prepare="echo preparing; sleep 300")
+    task = service.queue("v1")
+    site.wait_for_line(task, "preparing")
+
+    agent.process.terminate()
+    wait_for(lambda: "second signal" in agent.output())
+    agent.process.terminate()
+
+    site.wait(task, "canceled")
+    assert processes_in(service.paths[0]) == []
+
+
+def test_a_target_whose_node_never_took_the_switch_is_reported_untouched(start_site):
+    site = start_site(heartbeatTimeoutSeconds=4)
+    site.add_runner("agent")
+    nodes, gate = [site.add_runner("node") for _ in range(2)], site.gate()
+    service = Service(site, [site.add_target(node) for node in nodes], after=f"echo rejoining; {gate.wait}")
+    task = service.queue("v1")
+    site.wait_for_line(task, "rejoining")
+
+    nodes[1].kill()
+    gate.open()
+
+    assert site.wait(task, "failed")["message"].endswith("It was not touched.")

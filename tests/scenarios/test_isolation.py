@@ -13,7 +13,9 @@ def call_as(site, runner, method, path, body=None, agent_id=None, **options):
     headers = {"X-Agent-Token": runner.token} | options.pop("headers", {})
     body = None if body is None else identity | body
     url = f"{site.url}/api/agent/{path}"
-    return requests.request(method, url, params=identity, json=body, headers=headers, timeout=30, **options)
+    return requests.request(
+        method, url, params=identity | {"name": "a"}, json=body, headers=headers, timeout=30, **options
+    )
 
 
 def test_a_runner_cannot_touch_what_was_given_to_another(site):
@@ -71,7 +73,7 @@ def test_a_truncated_upload_is_refused_and_leaves_nothing(site):
     for framing, body in (("Content-Length: 100000", half), ("Transfer-Encoding: chunked", b"186a0\r\n" + half)):
         with socket.create_connection(("127.0.0.1", site.port)) as connection:
             head = (
-                f"PUT /api/agent/tasks/{task['id']}/archives/1?agentId={agent.id} HTTP/1.1\r\nHost: manager\r\n"
+                f"PUT /api/agent/tasks/{task['id']}/archives/1?agentId={agent.id}&name=a HTTP/1.1\r\nHost: manager\r\n"
                 # The hash is that of the half, so only the length can give it away.
                 f"X-Agent-Token: {agent.token}\r\n"
                 f"X-Content-Sha256: {hashlib.sha256(half).hexdigest()}\r\n{framing}\r\n\r\n"

@@ -1,20 +1,23 @@
 """`cicd-manager up --demo`, from a built wheel installed outside the checkout."""
 
+import json
 import re
 import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 import pytest
 import requests
+from packaging.requirements import Requirement
 
-from tests.support.parts import free_port, wait_for
+from tests.support.parts import free_port, require_sandbox, wait_for
+from tests.support.repository import Repository
 from tests.support.site import BIN, clean_environment, is_alive, processes_in
 
 ROOT = Path(__file__).parents[2]
@@ -22,12 +25,12 @@ PACKAGES = ("agent", "manager", "node", "shared", "sql")
 
 
 @contextmanager
-def running_up(program, folder, *arguments):
+def running_up(program, folder, *arguments, env=None):
     """Yields the process and what it printed."""
     log = folder / "up.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [program, "up", *arguments], cwd=folder, env=clean_environment(), stdout=output, stderr=output
+            [program, "up", *arguments], cwd=folder, env=env or clean_environment(), stdout=output, stderr=output
         )
     try:
         wait_for(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None, "up to start", 120)
@@ -40,6 +43,17 @@ def running_up(program, folder, *arguments):
 
 def printed(label, output):
     return re.search(rf"{label}: +(.*)", output)[1]
+
+
+def borrow_dependencies(distribution, extras, packages):
+    """Links exactly what the wheel declares from the tests' own environment, so no package index is needed."""
+    for requirement in map(Requirement, distribution.requires or []):
+        if not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in extras):
+            dependency = metadata.distribution(requirement.name)
+            for name in {file.parts[0] for file in dependency.files} - {"..", "__pycache__"}:
+                if not (packages / name).exists():
+                    (packages / name).symlink_to(dependency.locate_file(name))
+            borrow_dependencies(dependency, {"", *requirement.extras}, packages)
 
 
 @pytest.fixture
@@ -62,9 +76,8 @@ def installed_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
     subprocess.run([*pip, "install", "--no-index", "--no-deps", wheel], check=True, capture_output=True)
-    # Dependencies are borrowed, so that no package index is needed. A folder added this way has its own
-    # .pth files ignored, which keeps the editable checkout out of reach.
-    (next(venv.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    packages = next(venv.glob("lib/*/site-packages"))
+    borrow_dependencies(next(metadata.distributions(path=[str(packages)])), {""}, packages)
     shutil.rmtree(source)
     return venv / "bin"
 
@@ -116,3 +129,23 @@ def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_with_it(tmp_
         wait_for(lambda: not any(is_alive(member.pid) for member in family), "its children to end")
     with running_up(BIN / "cicd-manager", tmp_path) as (_, output):
         assert printed("Manager", output).endswith(port)
+
+
+def test_under_up_a_step_cannot_read_the_managers_secrets_or_database(tmp_path):
+    require_sandbox()
+    repository = Repository(tmp_path / "repository")
+    script = f"cd {tmp_path}; find cicd-data config -type f ! -path '*/workspace/1/*' | sed 's/^/sees /'; echo looked"
+    project = {"name": "spy", "git": {"url": repository.url}, "steps": [{"run": script}]}
+    env = clean_environment(XDG_CONFIG_HOME=str(tmp_path / "config"))
+
+    def cicd(*arguments, stdin=""):
+        return subprocess.run(
+            [BIN / "cicd", *arguments], input=stdin, env=env, capture_output=True, text=True, check=True
+        ).stdout
+
+    with running_up(BIN / "cicd-manager", tmp_path, "--port", str(free_port()), env=env) as (_, output):
+        cicd("login", "--url", printed("Manager", output), stdin=(tmp_path / "cicd-data/admin-password").read_text())
+        cicd("apply", "-f", "-", stdin=json.dumps(project))
+        log = cicd("run", "spy")
+
+    assert ("looked" in log, "sees" in log) == (True, False), log

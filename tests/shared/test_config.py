@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from agent.config import AgentConfig
-from shared.config import LogConfig, load_config
+from shared.config import LogConfig
 from shared.errors import UserError
 from shared.logsetup import _AgingFileHandler
-from shared.runner.config import VARIABLES
+from shared.runner.config import load_runner_config
 from shared.validation import validate
 from shared.yamlfile import parse_documents
 
@@ -19,7 +19,7 @@ CLEAN = (
 
 def load(folder, content):
     (folder / "config.yaml").write_bytes(content)
-    return load_config(AgentConfig, folder / "config.yaml", VARIABLES)
+    return load_runner_config(AgentConfig, folder / "config.yaml")
 
 
 def test_unquoted_values_stay_as_typed(tmp_path):

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from shared.landing.lander import Lander
+from shared.pipeline import Landing
 from shared.processes import Supervisor
-from shared.protocol import Archive, Landing, Release
+from shared.protocol import Archive, Release
 from shared.runner.job import Failure
 from tests.support.parts import require
 
@@ -26,7 +27,7 @@ def lander(tmp_path):
         settings = {"path": "", "owner": "o", "owner_label": "live", "variables": {}, "landing": Landing(**landing)}
         release = Release(name=f"r{turn}", turn=turn, **settings)
         made = Lander(tmp_path / "my app's", release, Supervisor(tmp_path / "processes"), print, threading.Event())
-        made.open(tmp_path)
+        made.open(tmp_path, {})
         return made
 
     return make
@@ -98,3 +99,17 @@ def test_health_works_with_whichever_client_the_host_has(lander, tmp_path, monke
         with pytest.raises(Failure, match="HTTP 418" if client else "needs curl or wget"):
             lander(2, health={"url": url, "timeoutSeconds": 2}).activate()
         server.shutdown()
+
+
+def test_going_back_works_when_the_log_cannot_be_written(lander, tmp_path):
+    journal = tmp_path / "journal"
+    lander(1, start=f"echo started >>{journal}").activate()
+    lander(2, start="false")
+
+    with open("/dev/full", "w") as full:
+        script = tmp_path / "my app's/.cicd/releases/r2/land.sh"
+        done = subprocess.run(["sh", script, "switch", "2", "0"], stdout=full, stderr=subprocess.PIPE, text=True)
+
+    assert done.stderr.startswith("start_failed")
+    assert journal.read_text() == "started\n" * 2
+    assert os.readlink(tmp_path / "my app's/current") == "releases/r1"

@@ -116,9 +116,9 @@ class Runner:
     def finish(self, command, number=1, outcome="success"):
         assert self.report(command, {"type": "status", "number": number, "outcome": outcome}).status_code == 200
 
-    def upload(self, task_id, data, seq=1, sha256=None):
+    def upload(self, task_id, data, seq=1, sha256=None, name="a", store=True):
         headers = self.headers | {"X-Content-Sha256": sha256 or hashlib.sha256(data).hexdigest()}
-        path = f"agent/tasks/{task_id}/archives/{seq}?agentId={self.id}"
+        path = f"agent/tasks/{task_id}/archives/{seq}?agentId={self.id}&name={name}&store={store}"
         return self.manager.request("PUT", path, headers=headers, data=data)
 
 

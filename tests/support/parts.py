@@ -7,14 +7,29 @@ import time
 
 import pytest
 
+from agent.sandbox import why_unavailable
+
 
 def require(program, package):
     """The program's path. Without it the test is skipped, which under CI is a failure."""
-    path = shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin")
-    if not path:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{program} is missing: sudo apt-get install {package}")
+    path = program if os.path.isabs(program) else shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin")
+    if not path or not os.path.exists(path):
+        do_without(f"{program} is missing: sudo apt-get install {package}")
     return path
+
+
+def do_without(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def require_sandbox():
+    if problem := why_unavailable():
+        do_without(problem)
+
+
+def accepts_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def free_port():

@@ -49,6 +49,7 @@ class Program:
         self.folder = folder
         self.config = config
         self.env = env or {}
+        self.launcher = []
         self.process = None
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -56,7 +57,7 @@ class Program:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
         with open(self.folder / "console.log", "ab") as log:
             self.process = subprocess.Popen(
-                [BIN / f"cicd-{self.name}", "run", "-c", self.folder / "config.yaml"],
+                [*self.launcher, BIN / f"cicd-{self.name}", "run", "-c", self.folder / "config.yaml"],
                 env=clean_environment(**self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -64,6 +65,13 @@ class Program:
                 start_new_session=True,
             )
         return self
+
+    def command(self, *arguments):
+        command = [BIN / f"cicd-{self.name}", *arguments]
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
+        return subprocess.run(
+            command, cwd=self.folder, env=clean_environment(**self.env), capture_output=True, text=True
+        )
 
     def output(self):
         return (self.folder / "console.log").read_text()
@@ -158,6 +166,15 @@ class Site:
     def add_target(self, node):
         return self.call("POST", "targets", {"name": self.unique("target"), "mode": "node", "nodeId": node.id})["name"]
 
+    def add_credential(self, value, kind="secret", **fields):
+        return self.call(
+            "POST", "credentials", {"name": self.unique("credential"), "type": kind, "value": value} | fields
+        )["name"]
+
+    def add_resource(self, kind, paths):
+        agents = [{"agentId": agent.id, "path": path and str(path)} for agent, path in paths.items()]
+        return self.call("POST", "resources", {"name": self.unique(kind), "type": kind, "agents": agents})["name"]
+
     def add_repository(self, files=None):
         return Repository(self.folder / self.unique("repository"), files)
 
@@ -212,6 +229,13 @@ class Site:
                 elif "event" in fields:
                     yield fields["event"], fields.get("id"), json.loads(fields["data"])
                     fields = {}
+
+    def unpack_artifact(self, task, name):
+        folder = self.folder / self.unique("artifact")
+        folder.mkdir()
+        archive = self.request("GET", f"tasks/{task['id']}/artifacts/{name}").content
+        subprocess.run(["tar", "-xzC", folder], input=archive, check=True)
+        return folder
 
     def gate(self):
         return Gate(self.folder / self.unique("gate"))

@@ -1,0 +1,44 @@
+"""The synchronous commands: probes, key rotation and cleaning."""
+
+from typing import Any
+
+from agent.equipment import Equipment
+from agent.git.keys import report_key
+from agent.probes import probe_tools
+from shared.protocol import CleanWorkspace, Probe, RotateKey
+from shared.runner.job import Context
+
+_GIT_PROBE_SECONDS = 40
+_MAX_REFS = 2000  # of each kind, which keeps the answer within one request
+
+
+def probe(equipment: Equipment, command: Probe, context: Context) -> dict[str, Any]:
+    if command.kind == "ls" and command.project_id:
+        return equipment.workspaces.list_folder(command.project_id, command.path)
+    if command.kind == "git_probe" and command.remote:
+        git = equipment.git(context, command.remote, command.vault, _GIT_PROBE_SECONDS)
+        refs = git.list_remote(command.remote.url, "--heads", "--tags")
+        return {"branches": _refs_under("refs/heads/", refs), "tags": _refs_under("refs/tags/", refs)}
+    return probe_tools(context, equipment.settings)
+
+
+def _refs_under(prefix: str, refs: dict[str, str]) -> list[dict[str, str]]:
+    names = sorted(ref for ref in refs if ref.startswith(prefix) and not ref.endswith("^{}"))
+    return [
+        # An annotated tag is listed a second time, with the commit that it points to.
+        {
+            "name": name.removeprefix(prefix).encode(errors="replace").decode(),
+            "commit": refs.get(f"{name}^{{}}", refs[name]),
+        }
+        for name in names[:_MAX_REFS]
+    ]
+
+
+def rotate_key(equipment: Equipment, command: RotateKey, context: Context) -> dict[str, Any]:
+    key = equipment.keys.create(command.project_id)
+    report_key(context, key)
+    return {"fingerprint": key.fingerprint}
+
+
+def clean_workspace(equipment: Equipment, command: CleanWorkspace, _: Context) -> dict[str, Any]:
+    return equipment.workspaces.clean(command.project_id)

@@ -1,0 +1,94 @@
+"""The agent's SSH keys for Git. A private key never leaves this host."""
+
+import base64
+import hashlib
+import socket
+import threading
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
+
+from agent.config import AgentSettings
+from shared.models import Message
+from shared.private import write_private_file
+from shared.protocol import KeyReport, PublicKey
+from shared.runner.client import retry
+from shared.runner.job import Context, Failure
+
+_FILES = {"ssh-ed25519": "id_ed25519", "ssh-rsa": "id_rsa"}
+
+
+class KeyRing:
+    """Everywhere here, a `project_id` of None means the agent's own key."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self.known_hosts = settings.git_key_root / "known_hosts"
+        self._root = settings.git_key_root
+        self._algorithm = settings.git_key_type
+        self._lock = threading.RLock()
+
+    def _folder(self, project_id: int | None) -> Path:
+        return self._root / (f"projects/{project_id}" if project_id else "agent")
+
+    def find(self, project_id: int | None) -> PublicKey | None:
+        """A key of the other algorithm still counts, so that changing gitKeyType breaks nothing before a rotation."""
+        with self._lock:
+            for name in sorted(_FILES.values(), key=lambda name: name != _FILES[self._algorithm]):
+                if (path := self._folder(project_id) / name).exists():
+                    return _describe(path, project_id)
+        return None
+
+    def find_or_create(self, project_id: int | None) -> tuple[PublicKey, bool]:
+        """The key, and whether it is new."""
+        with self._lock:
+            key = self.find(project_id)
+            return (key, False) if key else (self.create(project_id), True)
+
+    def create(self, project_id: int | None) -> PublicKey:
+        """Replaces any key of the scope."""
+        private = (
+            ed25519.Ed25519PrivateKey.generate()
+            if self._algorithm == "ssh-ed25519"
+            else rsa.generate_private_key(65537, 4096)
+        )
+        encoding = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+        folder = self._folder(project_id)
+        path = folder / _FILES[self._algorithm]
+        with self._lock:
+            for level in (self._root, folder.parent, folder):
+                level.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private_file(path, private.private_bytes(*encoding).decode())
+            for other in set(folder.glob("id_*")) - {path}:
+                other.unlink()
+            key = _describe(path, project_id)
+            write_private_file(path.with_suffix(".pub"), key.public_key + "\n")
+        return key
+
+
+def report_key(context: Context, key: PublicKey) -> None:
+    report = KeyReport(agent_id=context.client.agent_id, key=key)
+    retry(lambda: context.client.post("keys", report, Message), context.stop)
+
+
+def _describe(path: Path, project_id: int | None) -> PublicKey:
+    try:
+        private = serialization.load_ssh_private_key(path.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise Failure(
+            "git_key_damaged", f"{path} is not an OpenSSH key without a passphrase. Delete it to get a new one."
+        ) from None
+    line = (
+        private.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+    )
+    digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
+    comment = f"cicd-{f'project-{project_id}' if project_id else 'agent'}@{socket.gethostname()}"
+    return PublicKey(
+        project_id=project_id,
+        algorithm="ssh-rsa" if isinstance(private, rsa.RSAPrivateKey) else "ssh-ed25519",
+        public_key=f"{line} {comment}",
+        fingerprint="SHA256:" + base64.b64encode(digest).decode().rstrip("="),
+        comment=comment,
+        path=str(path),
+    )

@@ -1,0 +1,46 @@
+"""Reads `steps` and `artifacts` from the commit being built. Whoever can push wrote them."""
+
+from collections.abc import Sequence
+
+from agent.git.command import GitError
+from agent.git.repository import Repository
+from agent.tools import find_toolchain
+from shared import yamlfile
+from shared.errors import UserError
+from shared.pipeline import Pipeline
+from shared.protocol import Toolchain
+from shared.runner.job import Failure
+from shared.validation import Invalid, suggest, validate
+
+
+def read_pipeline(repository: Repository, name: str, toolchains: Sequence[Toolchain]) -> Pipeline:
+    try:
+        # From git, not from the work tree, where it could be a leftover or a link to the agent's own files.
+        size = int(repository.run("cat-file", "-s", f"HEAD:{name}").rpartition("\n")[2])
+        content = repository.read(name) if size <= yamlfile.MAX_BYTES else bytes(yamlfile.MAX_BYTES + 1)
+        documents = yamlfile.parse_documents(content, name)
+        if len(documents) != 1:
+            raise UserError(f"{name} must hold one mapping, with `steps` and optionally `artifacts`.")
+        pipeline = validate(Pipeline, documents[0])
+        _check_reach(pipeline, toolchains)
+    except GitError:
+        raise Failure("pipeline_invalid", f"This commit has no file {name}. Add it, or change pipelineFile.") from None
+    except UserError as error:
+        raise Failure("pipeline_invalid", error.message) from None
+    except Invalid as error:
+        raise Failure("pipeline_invalid", f"{name}: {error}") from None
+    return pipeline
+
+
+def _check_reach(pipeline: Pipeline, toolchains: Sequence[Toolchain]) -> None:
+    mistakes = {} if pipeline.steps else {"steps": "is required and must not be empty"}
+    for index, step in enumerate(pipeline.steps):
+        if step.credential:
+            mistakes[f"steps[{index}].credential"] = "can be set only in the project itself"
+        for kind, reference in step.resources().items():
+            if not find_toolchain(toolchains, kind, reference):
+                known = [toolchain.name for toolchain in toolchains if toolchain.type == kind]
+                problem = f"{reference!r} is not a {kind} in the project's `resources`; {suggest(reference, known)}"
+                mistakes[f"steps[{index}].{kind}Id"] = problem
+    if mistakes:
+        raise Invalid(mistakes)

@@ -1,0 +1,54 @@
+"""The `env` probe: which tools this agent has."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from agent.config import AgentSettings
+from agent.steps.hbuilderx import NOT_RUNNING
+from agent.tools import TOOLS, Tool
+from shared.errors import describe_os_error
+from shared.processes import TimedOut, host_environment
+from shared.runner.job import Context
+
+_SECONDS = 30
+
+
+def probe_tools(context: Context, settings: AgentSettings) -> dict[str, Any]:
+    env = host_environment()
+    found = {name: tool.find(tool.configured(settings)) for name, tool in TOOLS.items()}
+    if settings.java_home and found["jdk"]:
+        env["JAVA_HOME"] = str(found["jdk"].resolve().parent.parent)
+    if settings.node_path and found["node"]:
+        env["PATH"] = f"{found['node'].parent}:{env.get('PATH', '')}"
+
+    def probe(name: str) -> dict[str, Any]:
+        ok, text = _version(context, TOOLS[name], found[name], env)
+        path = str(found[name] or TOOLS[name].configured(settings)) or None
+        return {"name": name, "ok": ok, "version": text if ok else None, "path": path, "message": None if ok else text}
+
+    with ThreadPoolExecutor(len(TOOLS)) as pool:
+        items = list(pool.map(probe, TOOLS))
+    missing = ", ".join(item["name"] for item in items if not item["ok"])
+    advice = f"Some tools are missing ({missing}). A project that needs one should choose a matching resource."
+    return {"ready": not missing, "message": advice if missing else "All tools are ready.", "items": items}
+
+
+def _version(context: Context, tool: Tool, program: Path | None, env: dict[str, str]) -> tuple[bool, str]:
+    if not program:
+        return False, f"{tool.programs[0]} was not found. Install it, or set {tool.key}."
+    try:
+        code, output = context.supervisor.capture(
+            [str(program), tool.version_argument], cwd=Path("/"), env=env, stop=context.stop, timeout=_SECONDS
+        )
+    except TimedOut:
+        return False, f"It did not answer in {_SECONDS} s."
+    except OSError as error:
+        return False, describe_os_error(error)
+    lines = [" ".join(line.split())[:300] for line in output.decode(errors="replace").splitlines() if line.strip()] or [
+        ""
+    ]
+    if code or NOT_RUNNING.search(lines[-1]):
+        return False, lines[-1] or f"It exited with code {code}."
+    return True, next((line for line in lines if re.search(r"\d\.\d|\d\"", line)), lines[0])

@@ -1,0 +1,54 @@
+"""Saving and showing credentials. A value is never shown."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from manager.credentials.store import CREDENTIALS, StoredCredential, seal
+from manager.db.session import NOW, Reader, Transaction
+from manager.web.replies import rfc3339
+from manager.web.services import services
+from shared.models import Document, Name, Text, Word
+from shared.validation import Invalid
+
+
+class CredentialDocument(Document):
+    name: Name
+    type: Literal["secret", "password", "sshKey"]
+    username: Word | None = None
+    value: Annotated[Text, Field(min_length=1)] | None = Field(default=None, repr=False)
+
+
+def save_credential(tx: Transaction, stored: StoredCredential | None, document: CredentialDocument) -> StoredCredential:
+    if stored and stored.type != document.type:
+        CREDENTIALS.check_unused(tx, stored.id, stored.name)
+    values: dict[str, Any] = {"name": document.name, "type": document.type, "username": document.username}
+    if document.value is not None:
+        values["sealed_value"] = seal(_cleaned(document.type, document.value), services().config.auth.encrypt_key)
+    elif not stored or stored.type != document.type:
+        raise Invalid({"value": "is required"})
+    return CREDENTIALS.save(tx, stored.id if stored else None, updated_at=NOW, **values)
+
+
+def _cleaned(kind: str, value: str) -> str:
+    """Mends what pasting does to a password or a key. A `secret` is kept byte for byte."""
+    if kind == "password":
+        value = value.rstrip("\r\n")
+        if not value or "\n" in value or "\r" in value:
+            raise Invalid({"value": "must be one line for a password; use the type `secret` for more"})
+    if kind == "sshKey":
+        value = value.replace("\r\n", "\n").strip() + "\n"
+        if "PRIVATE KEY-----" not in value:
+            raise Invalid({"value": "must be the private key, which starts with -----BEGIN, not the .pub file"})
+    return value
+
+
+def describe_credential(_: Reader, stored: StoredCredential) -> dict[str, Any]:
+    return {
+        "id": stored.id,
+        "name": stored.name,
+        "type": stored.type,
+        "username": stored.username,
+        "createdAt": rfc3339(stored.created_at),
+        "updatedAt": rfc3339(stored.updated_at),
+    }

@@ -1,0 +1,44 @@
+"""Credentials, encrypted at rest. A value leaves the manager only inside a command for a runner."""
+
+import base64
+import hmac
+from dataclasses import dataclass
+
+from cryptography.fernet import Fernet
+
+from manager.db.references import Catalog
+from manager.db.session import Reader, columns, marks
+from shared.protocol import Credential
+
+
+@dataclass(frozen=True)
+class StoredCredential:
+    id: int
+    name: str
+    type: str
+    username: str | None
+    sealed_value: str
+    created_at: int
+    updated_at: int
+
+
+CREDENTIALS = Catalog("credential", "credential", StoredCredential)
+
+
+def _cipher(encrypt_key: str) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(hmac.digest(encrypt_key.encode(), b"cicd credentials", "sha256")))
+
+
+def seal(value: str, encrypt_key: str) -> str:
+    return _cipher(encrypt_key).encrypt(value.encode()).decode()
+
+
+def reveal(db: Reader, ids: list[int], encrypt_key: str) -> dict[str, Credential]:
+    """By id. One that has been deleted is left out, and the runner says so."""
+    sql = f"SELECT {columns(StoredCredential)} FROM credential WHERE id IN ({marks(ids)})"
+    return {
+        str(stored.id): Credential(
+            username=stored.username, value=_cipher(encrypt_key).decrypt(stored.sealed_value).decode()
+        )
+        for stored in (db.records(StoredCredential, sql, *ids) if ids else [])
+    }

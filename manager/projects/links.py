@@ -1,0 +1,73 @@
+"""The places where a project document refers to a target, a resource or a credential."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from manager.credentials.store import CREDENTIALS
+from manager.db.references import Catalog
+from manager.db.session import Reader
+from manager.resources.store import RESOURCES
+from manager.targets.store import TARGETS
+from shared.pipeline import RESOURCE_TYPES
+from shared.validation import Invalid
+
+_LOGINS = ("password", "secret")
+
+
+@dataclass(frozen=True)
+class Link:
+    field: str
+    catalog: Catalog[Any]
+    holder: Any
+    key: str | int
+    types: tuple[str, ...] = ()
+
+    def resolve(self, db: Reader, lock: bool) -> int:
+        found = self.catalog.resolve(db, self.holder[self.key], self.field, lock)
+        if self.types and found.type not in self.types:
+            raise Invalid({self.field: f"{found.name} has the type {found.type}; this needs {' or '.join(self.types)}"})
+        return int(found.id)
+
+
+def _links(document: dict[str, Any]) -> Iterator[Link]:
+    if "credential" in document["git"]:
+        yield Link("git.credential", CREDENTIALS, document["git"], "credential", _LOGINS)
+    for variable in document["secrets"]:
+        yield Link(f"secrets.{variable}", CREDENTIALS, document["secrets"], variable)
+    for index in range(len(document["resources"])):
+        yield Link(f"resources[{index}]", RESOURCES, document["resources"], index)
+    for index, step in enumerate(document["steps"]):
+        if "credential" in step:
+            yield Link(f"steps[{index}].credential", CREDENTIALS, step, "credential", _LOGINS)
+        for kind in RESOURCE_TYPES:
+            if f"{kind}Id" in step:
+                yield Link(f"steps[{index}].{kind}Id", RESOURCES, step, f"{kind}Id", (kind,))
+    for index, environment in enumerate(document["environments"]):
+        for variable in environment["secrets"]:
+            yield Link(f"environments[{index}].secrets.{variable}", CREDENTIALS, environment["secrets"], variable)
+        for position, placement in enumerate(environment["targets"]):
+            yield Link(f"environments[{index}].targets[{position}]", TARGETS, placement, "target")
+
+
+def replace_with_ids(db: Reader, document: dict[str, Any]) -> set[tuple[str, int]]:
+    """Returns each object's table and id. Their row locks keep them from being deleted meanwhile."""
+    linked = set()
+    for link in _links(document):
+        row_id = link.resolve(db, lock=True)
+        link.holder[link.key] = str(row_id)
+        linked.add((link.catalog.table, row_id))
+    return linked
+
+
+def replace_with_names(db: Reader, document: dict[str, Any]) -> None:
+    links = list(_links(document))
+    for catalog in (CREDENTIALS, RESOURCES, TARGETS):
+        own = [link for link in links if link.catalog is catalog]
+        names = catalog.names(db, {int(link.holder[link.key]) for link in own})
+        for link in own:
+            link.holder[link.key] = names.get(int(link.holder[link.key]), link.holder[link.key])
+
+
+def resolve_git_credential(db: Reader, reference: str) -> str:
+    return str(Link("git.credential", CREDENTIALS, [reference], 0, _LOGINS).resolve(db, lock=False))

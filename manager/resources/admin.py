@@ -1,0 +1,58 @@
+"""Saving and showing resources: named toolchains, and the agents that have them."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from manager.db.session import Reader, Transaction
+from manager.db.wakeups import DISPATCH
+from manager.resources import store
+from manager.resources.store import RESOURCES, Resource
+from manager.runners.store import resolve_runner
+from manager.web.replies import rfc3339
+from shared.models import Document, Line, Name, Reference
+from shared.pipeline import ResourceType
+from shared.validation import Invalid
+
+
+def _check_tool_path(path: str) -> str:
+    if "/" in path and not path.startswith("/"):
+        raise ValueError("must be an absolute path on the agent, or a bare name to look up on its PATH")
+    return path
+
+
+class Installed(Document):
+    agent_id: Reference
+    path: Annotated[Line, AfterValidator(_check_tool_path)] | None = None
+
+
+class ResourceDocument(Document):
+    name: Name
+    type: ResourceType
+    agents: Annotated[list[Installed], Field(max_length=10_000)] = []
+
+
+def save_resource(tx: Transaction, stored: Resource | None, document: ResourceDocument) -> Resource:
+    if stored and stored.type != document.type:
+        RESOURCES.check_unused(tx, stored.id, stored.name)
+    paths: dict[int, str | None] = {}
+    for index, installed in enumerate(document.agents):
+        field = f"agents[{index}].agentId"
+        agent = resolve_runner(tx, "agent", installed.agent_id, field)
+        if agent.id in paths:
+            raise Invalid({field: f"{agent.name} is listed twice; keep one"})
+        paths[agent.id] = installed.path or None
+    resource = RESOURCES.save(tx, stored.id if stored else None, name=document.name, type=document.type)
+    store.set_agents(tx, resource.id, paths)
+    tx.wake(DISPATCH)
+    return resource
+
+
+def describe_resource(db: Reader, resource: Resource) -> dict[str, Any]:
+    return {
+        "id": resource.id,
+        "name": resource.name,
+        "type": resource.type,
+        "agents": [{"agentId": row["agent_id"], "path": row["path"]} for row in store.agents_of(db, [resource.id])],
+        "createdAt": rfc3339(resource.created_at),
+    }

@@ -1,0 +1,98 @@
+"""Which agent takes a task, or why none can. The dispatcher and `queueReason` use the same rule."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from manager.db.session import Reader
+from manager.resources.store import RESOURCES, agents_of
+
+
+@dataclass(frozen=True)
+class Needs:
+    resource_ids: frozenset[int]
+    trusted: bool
+
+    @property
+    def key(self) -> str:
+        return " ".join(["trusted" if self.trusted else "untrusted", *map(str, sorted(self.resource_ids))])
+
+    @classmethod
+    def of(cls, key: str) -> "Needs":
+        trust, *ids = key.split()
+        return cls(frozenset(map(int, ids)), trust == "trusted")
+
+    def allows_sandbox(self, state: str | None) -> bool:
+        """`off` is an admin's choice. A sandbox that is merely missing is not."""
+        return self.trusted or state in ("on", "off")
+
+
+@dataclass
+class Candidate:
+    id: int
+    name: str
+    capacity: int
+    sandbox: str | None
+    declining: str | None
+    load: int
+
+
+@dataclass(frozen=True)
+class Wait:
+    reason: Literal["agent_busy", "agent_offline", "sandbox_missing"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Fleet:
+    online: list[Candidate]
+    agents_by_resource: dict[int, set[int]]
+
+    def choose(self, needs: Needs) -> Candidate | Wait | None:
+        """None means that no agent, online or not, has all the resources."""
+        candidates = self.online
+        if needs.resource_ids:
+            equipped = set.intersection(*(self.agents_by_resource.get(id_, set()) for id_ in needs.resource_ids))
+            if not equipped:
+                return None
+            candidates = [agent for agent in candidates if agent.id in equipped]
+        if not candidates:
+            which = "none that has the project's resources" if needs.resource_ids else "none"
+            return Wait("agent_offline", f"Waiting for an agent: {which} is online. Start one with `cicd-agent run`.")
+        safe = [agent for agent in candidates if needs.allows_sandbox(agent.sandbox)]
+        if not safe:
+            return Wait(
+                "sandbox_missing",
+                f"An untrusted build needs an agent with a sandbox. On {candidates[0].name}, run "
+                "`sudo apt-get install bubblewrap` or `sudo dnf install bubblewrap`, and restart the agent.",
+            )
+        if free := [agent for agent in safe if agent.declining is None and agent.load < agent.capacity]:
+            return min(free, key=lambda agent: (agent.load, agent.id))
+        excuses = (f" {agent.name} takes no work: {agent.declining}" for agent in safe if agent.declining)
+        return Wait("agent_busy", f"Waiting for an agent: all are busy.{next(excuses, '')}")
+
+
+def load_fleet(db: Reader, needs: Collection[Needs], timeout_seconds: float) -> Fleet:
+    if not needs:
+        return Fleet([], {})
+    online = db.records(
+        Candidate,
+        "SELECT id, name, capacity, sandbox, declining,"
+        " (SELECT COUNT(*) FROM task WHERE agent_id = agent.id AND status = 'running')"
+        " FROM agent WHERE kind = 'agent' AND enabled = 1 AND online_at >= NOW_MS() - ?",
+        int(timeout_seconds * 1000),
+    )
+    agents_by_resource: dict[int, set[int]] = {}
+    for row in agents_of(db, {resource_id for each in needs for resource_id in each.resource_ids}):
+        agents_by_resource.setdefault(row["resource_id"], set()).add(row["agent_id"])
+    return Fleet(online, agents_by_resource)
+
+
+def explain_no_match(db: Reader, needs: Needs) -> str:
+    names, links = RESOURCES.names(db, needs.resource_ids), agents_of(db, needs.resource_ids)
+    places = []
+    for resource_id in sorted(needs.resource_ids):
+        agents = [link["name"] for link in links if link["resource_id"] == resource_id]
+        listed = ", ".join(agents[:5]) + (f" and {len(agents) - 5} more" if agents[5:] else "")
+        places.append(f"{names.get(resource_id, 'a deleted resource')} is on {listed or 'no agent'}")
+    return f"No agent has all the project's resources. Link them all to one agent: {'; '.join(places)}."

@@ -1,0 +1,40 @@
+"""Asks a runner and waits. The answer comes through the command's row, so it may reach any instance."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from manager.db.session import Reader
+from manager.db.wakeups import command_topic
+from manager.errors import ApiError, Conflict, Unavailable
+from manager.runners import commands
+from manager.runners.store import Runner
+from manager.web.parking import client_socket, park
+from manager.web.services import Services
+from shared.models import Message
+
+_RECHECK_SECONDS = 0.25
+
+
+def ask(
+    services: Services, runner: Runner, kind: str, payload: Message, credential_ids: Iterable[str | None] = ()
+) -> dict[str, Any]:
+    db, config = services.db, services.config.agent
+    if not runner.is_online(db.read(Reader.now), config.heartbeat_timeout_seconds):
+        remedy = f"is offline. Start `cicd-{runner.kind} run` on its host" if runner.enabled else "is disabled"
+        raise Conflict("runner_offline", f"The {runner.kind} {runner.name} {remedy}.")
+    command_id = db.write(commands.send, runner.id, None, kind, payload, list(credential_ids))
+    deadline = time.monotonic() + config.probe_timeout_seconds
+    with park(services, command_topic(command_id), client_socket()) as parked:
+        while time.monotonic() < deadline:
+            command = db.read(commands.find_command, command_id)
+            if command and command.result:
+                return dict(json.loads(command.result))
+            if not parked.wait(_RECHECK_SECONDS):
+                break
+    db.write(commands.close, command_id, "expired", commands.OPEN)
+    if services.closing:
+        raise Unavailable("stopping", "This instance is stopping. Ask again.")
+    message = f"The {runner.kind} {runner.name} did not answer in {config.probe_timeout_seconds:g} s"
+    raise ApiError(504, "runner_timeout", f"{message} (agent.probeTimeoutSeconds). Look at its log.")

@@ -1,0 +1,4 @@
+FROM scratch
+ARG PROFILE
+LABEL profile=$PROFILE
+COPY Dockerfile /
