@@ -3,18 +3,18 @@
 from functools import partial
 from pathlib import Path
 
-from agent.conductor import Conductor
+from agent.deploy.session import conduct
 from agent.equipment import Equipment
 from agent.git.checkout import Revision, WorkTree
 from agent.packing import pack
 from agent.pipeline_file import read_pipeline
-from agent.relay_target import RelayTarget
 from agent.reporter import Reporter
 from agent.selection import select
-from agent.steps.sequence import Product, StepSequence, report_patterns
+from agent.steps.junit import reports_of
+from agent.steps.sequence import Product, StepSequence
 from agent.upload import upload
 from shared.host import remove_tree
-from shared.protocol import RunTask, StepState
+from shared.protocol import Build, RunTask, StepState
 from shared.runner.job import Ending, Failure, Job, JobContext
 from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import TransferProgress
@@ -32,21 +32,25 @@ class BuildJob(Job):
         super().__init__(task.task_id)
         self._task = task
         self._equipment = equipment
+        self._packed: dict[int, Path] = {}
 
     def perform(self, context: JobContext) -> str:
-        task = self._task
+        task, build = self._task, self._task.build
         self._context = context
         self._reporter = Reporter(context, task, self._open_log())
-        with self._equipment.workspaces.use(
-            task.project_id, task.trusted, task.checkout.cache, context.stop
-        ) as workspace:
-            revision, products = self._build(workspace)
-        if not task.deploy:
-            return f"Built {revision.commit[:10]}."
-        archives = [product.seq for product in products]
-        targets = [RelayTarget(context, task.task_id, target, archives) for target in task.deploy.targets]
-        Conductor(task.deploy, targets, self._reporter, context.stop).run()
-        return f"Built {revision.commit[:10]} and deployed it to {task.deploy.environment}."
+        scratch = self._equipment.scratch / str(context.command_id)
+        messages = []
+        try:
+            if build:
+                with self._equipment.workspaces.use(
+                    build.project_id, build.trusted, build.checkout.cache, context.stop
+                ) as workspace:
+                    messages.append(f"Built {self._build(build, workspace, scratch).commit[:10]}.")
+            if task.deploy:
+                messages.append(conduct(context, self.task_id, task.deploy, self._reporter, scratch, self._packed))
+        finally:
+            remove_tree(scratch)
+        return " ".join(messages)
 
     def report(self, context: JobContext, ending: Ending) -> None:
         self._reporter.finish(ending)
@@ -59,14 +63,13 @@ class BuildJob(Job):
         secrets = self._task.vault.secrets()
         return TaskLog(context.reports.add, context.client.now_ms, "agent", limit, settings.max_log_line_bytes, secrets)
 
-    def _build(self, workspace: Path) -> tuple[Revision, list[Product]]:
-        scratch = self._equipment.scratch / str(self._context.command_id)
+    def _build(self, build: Build, workspace: Path, scratch: Path) -> Revision:
         try:
-            revision = self._check_out(workspace)
-            products = StepSequence(
-                self._context, self._task, self._equipment, self._reporter, workspace, scratch
-            ).run()
-            if products:
+            revision = self._check_out(build, workspace)
+            steps = StepSequence(
+                self._context, build, self._task.vault, self._equipment, self._reporter, workspace, scratch
+            )
+            if products := steps.run():
                 self._upload(products, scratch)
         except Failure as failure:
             # A compiler or git on a full disk fails in its own words, which seldom say so.
@@ -75,28 +78,26 @@ class BuildJob(Job):
                     "disk_full", f"The agent's disk is full: {shortage}. Clean its workspaces. {failure}"
                 ) from None
             raise
-        finally:
-            remove_tree(scratch)
-        return revision, products
+        return revision
 
-    def _check_out(self, workspace: Path) -> Revision:
-        task, wanted, reporter = self._task, self._task.checkout, self._reporter
+    def _check_out(self, task: Build, workspace: Path) -> Revision:
+        wanted, reporter = task.checkout, self._reporter
         reporter.announce("checkout", 0, f"Checking out {wanted.commit or wanted.ref or 'HEAD'} from {wanted.url}")
         if not task.trusted:
             reporter.log.say("This ref is not in git.trusted, so the build gets no secrets and a workspace of its own.")
         depth = self._equipment.settings.git_clone_depth if wanted.depth is None else wanted.depth
         tree = WorkTree(
-            self._equipment.git(self._context, wanted, task.vault), workspace, wanted, depth, reporter.log.say
+            self._equipment.git(self._context, wanted, self._task.vault), workspace, wanted, depth, reporter.log.say
         )
         revision = tree.check_out(tidy=self.task_id % _BUILDS_BETWEEN_GIT_GC == 0)
         reporter.log.say(f"{revision.ref} is at {revision.commit[:10]}: {revision.subject}")
         reporter.update(ref=revision.ref, commit=revision.commit, commit_message=reporter.log.mask(revision.subject))
         task.overrides |= {"CICD_REF": revision.ref, "CICD_COMMIT": revision.commit}
         if task.pipeline_file:
-            task.pipeline = read_pipeline(tree.repository, task.pipeline_file, task.toolchains)
+            task.pipeline = read_pipeline(tree.repository, task.pipeline_file, task.toolchains, task.trusted)
             reporter.steps = [StepState(name=name) for name in task.pipeline.step_names()]
-        reports = [pattern for step in task.pipeline.steps for pattern in report_patterns(step)]
-        tree.remove_stale([artifact.path for artifact in task.pipeline.artifacts] + reports)
+        reports = [report for step in task.pipeline.steps for report in reports_of(step)]
+        tree.remove_stale(task.pipeline.artifacts + reports)
         return revision
 
     def _upload(self, products: list[Product], scratch: Path) -> None:
@@ -115,6 +116,7 @@ class BuildJob(Job):
             progress = TransferProgress(f"Uploading {product.artifact.name}", packed.size, reporter.log.say, report)
             upload(self._context, self.task_id, product.seq, product.artifact, packed, progress)
             sent += packed.size
+            self._packed[product.seq] = packed.path
 
     def _report_upload(self, before: float, share: float, message: str, fraction: float) -> None:
         self._reporter.progress("upload", before + share * fraction, message)

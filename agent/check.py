@@ -24,7 +24,7 @@ def examine(config: AgentConfig) -> Iterator[Finding]:
         yield Finding("note", "account", "This is root. Steps are safer under an account of their own.")
     yield _check_key(settings)
     with tempfile.TemporaryDirectory() as folder:
-        context = Context(ManagerClient(config.server), Supervisor(Path(folder)), threading.Event())
+        context = Context(ManagerClient(config.server), Supervisor(Path(folder)), threading.Event(), command_id=0)
         items = probe_tools(context, settings)["items"]
     for item in items:
         if item["ok"]:

@@ -1,13 +1,16 @@
 """The synchronous commands: probes, key rotation and cleaning."""
 
+from contextlib import closing
 from typing import Any
 
+from agent.deploy.ssh import SshShell
 from agent.equipment import Equipment
 from agent.git.keys import report_key
 from agent.probes import probe_tools
 from shared.protocol import CleanWorkspace, Probe, RotateKey
-from shared.runner.job import Context
+from shared.runner.job import Context, Failure
 
+_LANDING_TOOLS = "tar gzip find grep sed mktemp mkfifo sha256sum timeout"
 _GIT_PROBE_SECONDS = 40
 _MAX_REFS = 2000  # of each kind, which keeps the answer within one request
 
@@ -19,7 +22,22 @@ def probe(equipment: Equipment, command: Probe, context: Context) -> dict[str, A
         git = equipment.git(context, command.remote, command.vault, _GIT_PROBE_SECONDS)
         refs = git.list_remote(command.remote.url, "--heads", "--tags")
         return {"branches": _refs_under("refs/heads/", refs), "tags": _refs_under("refs/tags/", refs)}
+    if command.kind == "ssh":
+        return _probe_ssh(command, context)
     return probe_tools(context, equipment.settings)
+
+
+def _probe_ssh(command: Probe, context: Context) -> dict[str, Any]:
+    shell, output = SshShell(context), bytearray()
+    script = f'uname -sm; for tool in {_LANDING_TOOLS}; do command -v "$tool" >/dev/null || echo "$tool" >&2; done'
+    with closing(shell):
+        shell.connect(command.hops, command.vault)
+        errors = shell.run(["sh", "-c", script], (), output.extend, lambda: None).split()
+    if missing := [tool for tool in _LANDING_TOOLS.split() if tool in errors]:
+        raise Failure("tool_missing", f"The target has no {', '.join(missing)}. Install that there.")
+    return {
+        "message": f"Connected to {output[-200:].decode(errors='replace').strip()}, which has all that landing needs."
+    }
 
 
 def _refs_under(prefix: str, refs: dict[str, str]) -> list[dict[str, str]]:

@@ -13,7 +13,7 @@ from shared.runner.job import Failure
 from shared.validation import Invalid, suggest, validate
 
 
-def read_pipeline(repository: Repository, name: str, toolchains: Sequence[Toolchain]) -> Pipeline:
+def read_pipeline(repository: Repository, name: str, toolchains: Sequence[Toolchain], trusted: bool) -> Pipeline:
     try:
         # From git, not from the work tree, where it could be a leftover or a link to the agent's own files.
         size = int(repository.run("cat-file", "-s", f"HEAD:{name}").rpartition("\n")[2])
@@ -22,7 +22,7 @@ def read_pipeline(repository: Repository, name: str, toolchains: Sequence[Toolch
         if len(documents) != 1:
             raise UserError(f"{name} must hold one mapping, with `steps` and optionally `artifacts`.")
         pipeline = validate(Pipeline, documents[0])
-        _check_reach(pipeline, toolchains)
+        _check_reach(pipeline, toolchains, trusted)
     except GitError:
         raise Failure("pipeline_invalid", f"This commit has no file {name}. Add it, or change pipelineFile.") from None
     except UserError as error:
@@ -32,11 +32,15 @@ def read_pipeline(repository: Repository, name: str, toolchains: Sequence[Toolch
     return pipeline
 
 
-def _check_reach(pipeline: Pipeline, toolchains: Sequence[Toolchain]) -> None:
+def _check_reach(pipeline: Pipeline, toolchains: Sequence[Toolchain], trusted: bool) -> None:
     mistakes = {} if pipeline.steps else {"steps": "is required and must not be empty"}
     for index, step in enumerate(pipeline.steps):
         if step.credential:
             mistakes[f"steps[{index}].credential"] = "can be set only in the project itself"
+        if step.image and not (trusted or step.docker_id):
+            mistakes[f"steps[{index}].dockerId"] = (
+                "is required in an untrusted build, since docker runs outside the sandbox"
+            )
         for kind, reference in step.resources().items():
             if not find_toolchain(toolchains, kind, reference):
                 known = [toolchain.name for toolchain in toolchains if toolchain.type == kind]

@@ -24,7 +24,7 @@ _PROGRESS: dict[Phase, tuple[int, int]] = {
 class Reporter:
     def __init__(self, context: JobContext, task: RunTask, log: TaskLog) -> None:
         self.log = log
-        self.steps = [StepState(name=name) for name in task.pipeline.step_names()]
+        self.steps = [StepState(name=name) for name in task.build.pipeline.step_names()] if task.build else []
         self.targets = [TargetState(name=target.name) for target in task.deploy.targets] if task.deploy else []
         self._context = context
         self._lock = threading.Lock()

@@ -66,10 +66,10 @@ class Agent(Role):
         raise Rejection(f"This agent does not know the command {command.type}. Upgrade it.")
 
     def _accept_build(self, task: RunTask) -> BuildJob:
-        if excuse := self.excuse():
+        if task.build and (excuse := self.excuse()):
             raise Rejection(excuse)
         # It may have been dispatched to a predecessor that had a sandbox.
-        if not task.trusted and self._equipment.sandbox_state == "missing":
+        if task.build and not task.build.trusted and self._equipment.sandbox_state == "missing":
             raise Rejection("It has no sandbox for an untrusted build.")
         return BuildJob(task, self._equipment)
 

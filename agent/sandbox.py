@@ -85,8 +85,9 @@ class Sandbox:
         # A tool in X/bin needs the rest of X, unless X is a whole home folder or a place for all sorts of things.
         roots = {tool if tool.parent in private or tool.parent.name == ".local" else tool.parent for tool in tools}
         roots.add(Path("/etc/resolv.conf").resolve())
-        shown = sorted(root for root in roots if not set(root.parents).isdisjoint(private))
-        mounts += _read_only(shown) + self._hide() + _read_only(self._within_hidden(tools))
+        shown = sorted(root for root in roots if _is_under(root, private))
+        covered = [path for path in self._hidden if _is_under(path, private) and not _overlaps(path, shown)]
+        mounts += _read_only(shown) + self._hide(covered) + _read_only(self._within_hidden(tools))
         for name in _JAVA_CACHES:
             with suppress(FileExistsError):
                 (own_home / name).mkdir()
@@ -107,15 +108,15 @@ class Sandbox:
             "/tmp",
         ]
 
-    def _hide(self) -> list[str]:
+    def _hide(self, covered: Sequence[Path] = ()) -> list[str]:
         mounts = []
         for path in self._hidden:
-            if path.exists() and set(path.parents).isdisjoint(self._hidden):
+            if path.exists() and path not in covered and not _is_under(path, self._hidden):
                 mounts += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
         return mounts
 
     def _within_hidden(self, tools: Sequence[Path]) -> list[Path]:
-        return [tool for tool in tools if not set(tool.parents).isdisjoint(self._hidden)]
+        return [tool for tool in tools if _is_under(tool, self._hidden)]
 
     def _check_unmoved(self) -> None:
         """Paths are hidden by name, so a folder that a step has renamed would be in plain sight of the next."""
@@ -124,6 +125,14 @@ class Sandbox:
                 raise Failure(
                     "runner_error", f"{parent} was moved while the agent ran. Put it back and restart the agent."
                 )
+
+
+def _is_under(path: Path, folders: Sequence[Path]) -> bool:
+    return not set(path.parents).isdisjoint(folders)
+
+
+def _overlaps(path: Path, others: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(other) or other.is_relative_to(path) for other in others)
 
 
 def _read_only(paths: Sequence[Path]) -> list[str]:

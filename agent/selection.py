@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 
+from shared.host import remove_tree
 from shared.pipeline import Artifact
 from shared.runner.job import Failure
 
@@ -32,14 +35,36 @@ def select(workspace: Path, artifact: Artifact) -> Iterator[Entry]:
             found = True
             yield path, name
         if _is_real_folder(path):
-            children = ((child.path, f"{name}/{child.name}".removeprefix("/")) for child in _children(path))
-            pending += reversed([child for child in children if not _is_excluded(child[1], artifact)])
+            pending += reversed(_included_children(path, name, artifact))
     if not found:
         raise _failure(
             artifact,
             "artifact_missing",
             "matches nothing. Paths start at the repository's root; check what the steps made",
         )
+
+
+def remove_untracked(workspace: Path, artifact: Artifact, is_tracked: Callable[[str], bool]) -> None:
+    """Removes what `select` would pack and git does not know, so that nothing of an earlier build ships."""
+    pending: list[Entry] = []
+    with suppress(Failure):  # it leads out of the workspace, which packing will refuse
+        pending = _matches(workspace, artifact)
+    named = workspace / artifact.path
+    if named.is_symlink() and named.parent.resolve().is_relative_to(workspace):
+        pending.insert(0, (str(named.parent.resolve() / named.name), ""))
+    while pending:
+        path, name = pending.pop()
+        if not is_tracked(path):
+            if not os.access(parent := os.path.dirname(path), os.W_OK):
+                os.chmod(parent, os.stat(parent).st_mode | stat.S_IWUSR)
+            remove_tree(Path(path))
+        elif _is_real_folder(path):
+            pending += _included_children(path, name, artifact)
+
+
+def _included_children(path: str, name: str, artifact: Artifact) -> list[Entry]:
+    children = ((child.path, f"{name}/{child.name}".removeprefix("/")) for child in _children(path))
+    return [child for child in children if not _is_excluded(child[1], artifact)]
 
 
 def _matches(workspace: Path, artifact: Artifact) -> list[Entry]:
@@ -55,21 +80,26 @@ def _matches(workspace: Path, artifact: Artifact) -> list[Entry]:
         return []
     if fixed == parts:
         return [(str(base), "" if base.is_dir() else parts[-1])]
-    names = {name for name in _glob(str(base), "", parts[len(fixed) :]) if not _is_within_excluded(name, artifact)}
+    names = {
+        name for name in _glob(str(base), "", parts[len(fixed) :], set()) if not _is_within_excluded(name, artifact)
+    }
     # What lies in a matched folder comes with it.
     return [(str(base / name), name) for name in sorted(names) if names.isdisjoint(_parents(name))]
 
 
-def _glob(folder: str, prefix: str, pattern: list[str]) -> Iterator[str]:
+def _glob(folder: str, prefix: str, pattern: list[str], visited: set[tuple[str, int]]) -> Iterator[str]:
+    if (folder, len(pattern)) in visited:
+        return  # several ** reach one folder in very many ways
+    visited.add((folder, len(pattern)))
     first, *rest = pattern
     if first == "**" and rest:
-        yield from _glob(folder, prefix, rest)
+        yield from _glob(folder, prefix, rest, visited)
     for child in _children(folder) if _is_real_folder(folder) else []:
         if not rest:
             if fnmatchcase(child.name, first):
                 yield prefix + child.name
         elif first == "**" or fnmatchcase(child.name, first):
-            yield from _glob(child.path, f"{prefix}{child.name}/", pattern if first == "**" else rest)
+            yield from _glob(child.path, f"{prefix}{child.name}/", pattern if first == "**" else rest, visited)
 
 
 def _children(folder: str) -> list[os.DirEntry[str]]:

@@ -7,6 +7,7 @@ from manager.auth import api as auth
 from manager.cluster import api as cluster
 from manager.config import ManagerConfig
 from manager.credentials import api as credentials
+from manager.deploys import api as deploys
 from manager.deploys import runner_api as runner_deploys
 from manager.dispatch import agent_api
 from manager.dispatch import runner_api as runner_sessions
@@ -20,7 +21,7 @@ from manager.web.inputs import IdConverter
 from manager.web.replies import explain_errors
 from manager.web.services import Services
 
-_FOR_PEOPLE = (cluster, auth, credentials, resources, targets, projects, tasks, agent_api)
+_FOR_PEOPLE = (cluster, auth, credentials, resources, targets, projects, tasks, deploys, agent_api)
 _FOR_RUNNERS = (runner_sessions, runner_tasks, runner_deploys)
 
 

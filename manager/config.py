@@ -103,6 +103,7 @@ class StorageConfig(Section):
     artifact: Literal["local"] = "local"
     relay: Literal["local"] = "local"
     dir: ConfigPath = Path("data/artifacts")
+    bundle_dir: ConfigPath = Path("data/bundles")
     s3: S3Config = section()
     max_artifact_megabytes: Positive = 20_480
 

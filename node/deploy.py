@@ -4,51 +4,83 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
-from node import downloads
 from node.config import NodeSettings
 from shared.host import remove_tree
 from shared.landing.lander import Lander
+from shared.landing.local import LocalShell
 from shared.processes import Stopped
-from shared.protocol import CLOSING_PHASES, DeployResult, LogBlock, RunDeploy
-from shared.runner.job import Ending, Job, JobContext, credential_from
+from shared.protocol import CLOSING_PHASES, Archive, DeployResult, PhaseResult, Progress, RunDeploy
+from shared.runner import downloads
+from shared.runner.job import Ending, Job, JobContext
 from shared.runner.tasklog import TaskLog
+from shared.runner.transfer import TransferProgress
 
+_FOLDER_PREFIX = "cicd-task-"
 _ABANDONED_SECONDS = 86_400
 
 
+def remove_task_folders(scratch: Path, older_than_seconds: float) -> None:
+    for folder in scratch.glob(f"{_FOLDER_PREFIX}*"):
+        if time.time() - folder.stat().st_mtime >= older_than_seconds:
+            remove_tree(folder)
+
+
 class DeployJob(Job):
+    _context: JobContext
     _log: TaskLog
 
-    def __init__(self, command: RunDeploy, settings: NodeSettings, slot: threading.Lock) -> None:
-        super().__init__(command.task_id)
-        self.cancelable = command.phase not in CLOSING_PHASES
-        self._command = command
+    def __init__(self, order: RunDeploy, settings: NodeSettings, slot: threading.Lock) -> None:
+        super().__init__(order.task_id)
+        self.cancelable = order.phase not in CLOSING_PHASES
+        self._order = order
         self._settings = settings
         self._slot = slot
+        self._downloads = settings.scratch / f"{_FOLDER_PREFIX}{order.task_id}-{order.release.turn}"
         self._accepted = time.monotonic()
+        self._result = PhaseResult(ok=True)
 
     def perform(self, context: JobContext) -> str:
-        command = self._command
+        order = self._order
+        self._context = context
         send, now_ms = context.reports.add, context.client.now_ms
-        self._log = log = TaskLog(send, now_ms, command.target, command.max_log_bytes, secrets=command.vault.secrets())
-        root = self._settings.work_dir / command.release.path
+        self._log = TaskLog(send, now_ms, order.target, order.max_log_bytes, secrets=order.vault.secrets())
         with (
-            self._showing_life(context),
-            nullcontext() if command.phase == "revert" else self._turn(context, log),
-            log.output(command.target) as write,
+            self._showing_life(),
+            nullcontext() if order.phase == "revert" else self._turn(),
+            self._log.output(order.target) as write,
         ):
-            lander = Lander(root, command.release, context.supervisor, write, context.stop)
-            return self._perform_phase(context, log, lander)
+            lander = Lander(LocalShell(self._settings.work_dir), order, write, context.stop)
+            if order.phase == "upload":
+                remove_task_folders(self._settings.scratch, _ABANDONED_SECONDS)
+                for archive in order.archives or []:
+                    self._fetch(archive)
+            elif order.phase == "deploy":
+                self._result = lander.stage(self._fetch, self._progress)
+            else:
+                if order.phase == "finish":
+                    remove_tree(self._downloads)
+                self._result = lander.perform()
+        return self._result.message
+
+    def _fetch(self, archive: Archive) -> Path:
+        return downloads.fetch(self._context, self.task_id, archive, self._downloads, self._progress(archive))
+
+    def _progress(self, archive: Archive) -> TransferProgress:
+        def report(message: str, fraction: float) -> None:
+            self._context.reports.add(Progress(message=message, fraction=fraction))
+
+        return TransferProgress(f"Downloading {archive.name}", archive.size, self._log.say, report)
 
     @contextmanager
-    def _showing_life(self, context: JobContext) -> Iterator[None]:
-        """Keeps the relay from timing out on a quiet hook, such as a long migration. Hooks have limits of their own."""
+    def _showing_life(self) -> Iterator[None]:
+        """Keeps the relay from timing out on a quiet hook, such as a long migration. Hooks have their own limits."""
         done = threading.Event()
 
         def remind() -> None:
-            while not done.wait(self._command.keep_alive_seconds):
-                context.reports.add(LogBlock(time=context.client.now_ms(), source=self._command.target, text=""))
+            while not done.wait(self._order.keep_alive_seconds):
+                self._context.reports.add(Progress())
 
         thread = threading.Thread(target=remind, daemon=True)
         thread.start()
@@ -58,44 +90,17 @@ class DeployJob(Job):
             done.set()
             thread.join()
 
-    def _perform_phase(self, context: JobContext, log: TaskLog, lander: Lander) -> str:
-        command = self._command
-        folder = downloads.task_folder(self._settings.scratch, self.task_id, command.release.turn)
-        match command.phase:
-            case "upload" | "deploy":
-                downloads.remove_task_folders(self._settings.scratch, _ABANDONED_SECONDS)
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                # `deploy` finds them there, unless the node was restarted since `upload`.
-                files = [
-                    downloads.fetch(context, self.task_id, archive, folder, log.say) for archive in command.archives
-                ]
-                if command.phase == "deploy":
-                    wanted = command.release.landing.secrets
-                    lander.open(folder, {name: credential_from(command.vault, wanted[name]).value for name in wanted})
-                    for archive, file in zip(command.archives, files, strict=True):
-                        lander.unpack(archive, file)
-                    lander.prepare()
-            case "migrate":
-                lander.migrate()
-            case "start":
-                return lander.activate()
-            case "revert":
-                return lander.revert()
-            case "finish":
-                remove_tree(folder)
-                lander.finish()
-        return ""
-
     @contextmanager
-    def _turn(self, context: JobContext, log: TaskLog) -> Iterator[None]:
+    def _turn(self) -> Iterator[None]:
         """A node does one phase at a time."""
+        stop = self._context.stop
         if not self._slot.acquire(timeout=1):
-            log.say("Waiting for this node to finish another phase")
+            self._log.say("Waiting for this node to finish another phase")
             while not self._slot.acquire(timeout=0.1):
-                if context.stop.is_set():
+                if stop.is_set():
                     raise Stopped
         try:
-            if context.stop.is_set():
+            if stop.is_set():
                 raise Stopped
             yield
         finally:
@@ -103,15 +108,18 @@ class DeployJob(Job):
 
     def report(self, context: JobContext, ending: Ending) -> None:
         self._log.flush()
-        result = DeployResult(
-            agent_id=context.client.agent_id,
-            task_id=self.task_id,
-            command_id=context.command_id,
-            phase=self._command.phase,
-            ok=ending.outcome == "success",
-            reason=ending.reason,
-            message=self._log.mask(ending.message),
-            artifacts=[archive.name for archive in self._command.archives],
-            duration_ms=int((time.monotonic() - self._accepted) * 1000),
+        result = self._result if ending.outcome == "success" else ending.as_result()
+        context.reports.add(
+            DeployResult(
+                agent_id=context.client.agent_id,
+                task_id=self.task_id,
+                command_id=context.command_id,
+                phase=self._order.phase,
+                ok=result.ok,
+                reason=result.reason,
+                live=result.live,
+                message=self._log.mask(result.message),
+                artifacts=[archive.name for archive in self._order.archives or []],
+                duration_ms=int((time.monotonic() - self._accepted) * 1000),
+            )
         )
-        context.reports.add(result)

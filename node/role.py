@@ -1,9 +1,8 @@
 import threading
 from typing import Any
 
-from node import downloads
 from node.config import NodeConfig, NodeSettings
-from node.deploy import DeployJob
+from node.deploy import DeployJob, remove_task_folders
 from shared.protocol import Command, RunDeploy
 from shared.runner.daemon import Rejection, Role
 
@@ -30,4 +29,4 @@ class Node(Role):
         return DeployJob(RunDeploy.model_validate(command.payload), self.settings, self._slot)
 
     def tidy(self) -> None:
-        downloads.remove_task_folders(self.settings.scratch, older_than_seconds=0)
+        remove_task_folders(self.settings.scratch, older_than_seconds=0)

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 MASK = b"***"
 # A shorter piece of a secret, such as the line `{` of a JSON key, would hide text that is no secret.
@@ -17,18 +17,21 @@ def forms_of(secrets: Iterable[str]) -> list[bytes]:
         whole = secret.strip().replace("\r\n", "\n")
         forms |= {whole.encode(), whole.replace("\n", "\r\n").encode()}
         pieces = [line.strip().encode() for line in whole.splitlines()]
-        pieces += [text.encode() for text in (json.dumps(whole)[1:-1], quote(whole, safe=""), " ".join(whole.split()))]
-        pieces += _in_base64(whole.encode())
+        spellings = [json.dumps(whole, ensure_ascii=escaped)[1:-1] for escaped in (True, False)]
+        spellings += [quote(whole, safe=""), quote(whole, safe="!'()*"), quote_plus(whole), " ".join(whole.split())]
+        spellings += [whole.replace("'", escape) for escape in ("'\\''", "'\"'\"'")]  # as shells trace it
+        pieces += [text.encode() for text in spellings] + _in_base64(whole.encode())
         forms |= {piece for piece in pieces if len(piece) >= _MIN_PIECE_BYTES}
     return sorted(forms - {b""})
 
 
 def _in_base64(secret: bytes) -> list[bytes]:
-    """For each of the three alignments, the characters that depend on the secret alone."""
-    return [
+    """For each of the three alignments, the characters that depend on the secret alone; and its wrapped lines."""
+    forms = [
         base64.b64encode(bytes(shift) + secret)[(shift * 8 + 5) // 6 : (shift + len(secret)) * 8 // 6]
         for shift in range(3)
     ]
+    return forms + [forms[0][start : start + width] for width in (64, 76) for start in range(0, len(forms[0]), width)]
 
 
 class Masker:

@@ -4,13 +4,13 @@ import os
 import secrets
 import select
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import psutil
 
@@ -32,7 +32,12 @@ class TimedOut(Exception):
 
 def host_environment() -> dict[str, str]:
     """This process's environment without the runner's own settings."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("CICD_")}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("CICD_", "_PYI_"))}
+    if getattr(sys, "frozen", False):  # the one-file bundle points this at its own libraries
+        env.pop("LD_LIBRARY_PATH", None)
+        if "LD_LIBRARY_PATH_ORIG" in env:
+            env["LD_LIBRARY_PATH"] = env.pop("LD_LIBRARY_PATH_ORIG")
+    return env
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class _Tree:
                 with suppress(psutil.Error):
                     if time.monotonic() > kill_at:
                         process.kill()
-                    elif process not in signaled:
+                    elif not signaled:  # later ones are its clean-up, which gets the grace period too
                         process.terminate()
             signaled = alive
             meanwhile()
@@ -97,8 +102,6 @@ class Supervisor:
         on_output: Callable[[bytes], None],
         stop: threading.Event,
         timeout: float,
-        stdin: IO[bytes] | int = subprocess.DEVNULL,
-        stderr: IO[bytes] | int = subprocess.STDOUT,
         pass_fds: Sequence[int] = (),
     ) -> int:
         """Returns the exit code once the command has exited and nothing that it started is left."""
@@ -110,9 +113,9 @@ class Supervisor:
                 arguments,
                 cwd=cwd,
                 env={**env, TAG_VARIABLE: record.name},
-                stdin=stdin,
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=stderr,
+                stderr=subprocess.STDOUT,
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
@@ -178,10 +181,11 @@ class Output:
         self._poller.register(self._pipe, select.POLLIN)
         self._closed = False
 
-    def follow(self, stop: threading.Event, deadline: float) -> int:
+    def follow(self, stop: threading.Event, deadline: float, tick: Callable[[], None] = lambda: None) -> int:
         """Reads until the command exits. A background child that still holds the pipe is not waited for."""
         pause = 0.0001
         while (code := self._process.poll()) is None:
+            tick()
             if stop.is_set():
                 raise Stopped
             if time.monotonic() > deadline:

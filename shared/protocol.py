@@ -31,7 +31,7 @@ SandboxState = Literal["on", "off", "missing"]
 RunnerKind = Literal["agent", "node"]
 Phase = Literal["checkout", "build", "upload", "deploy", "start"]
 Outcome = Literal["success", "failed", "canceled"]
-RelayPhase = Literal["upload", "deploy", "migrate", "start", "revert", "finish"]
+RelayPhase = Literal["upload", "deploy", "migrate", "start", "restart", "revert", "finish"]
 # These tidy up after a cancel, so a cancel does not stop them.
 CLOSING_PHASES: tuple[RelayPhase, ...] = ("revert", "finish")
 
@@ -111,6 +111,7 @@ class FromRunner(Message):
 class Heartbeat(FromRunner):
     running_tasks: Ids | None = None
     declining: Note | None = None  # why the runner takes no new work for now
+    stopping: bool = False
     refused_reports: Count = 0
 
 
@@ -204,13 +205,14 @@ class DeployTarget(Message):
 
 
 class Deploy(Message):
+    action: Literal["deploy", "rollback", "restart", "undo"]
     environment: str
     targets: list[DeployTarget]
     batch: int
     migrates: bool
 
 
-class RunTask(TaskCommand):
+class Build(Message):
     project_id: int
     checkout: Checkout
     variables: dict[str, str]  # for every step; a step's own `env` goes over them
@@ -220,11 +222,40 @@ class RunTask(TaskCommand):
     toolchains: list[Toolchain]
     pipeline: Pipeline
     pipeline_file: str | None
-    deploy: Deploy | None = None
+
+
+class RunTask(TaskCommand):
+    """A build, a deploy, or the one and then the other."""
+
+    build: Build | None
+    deploy: Deploy | None
+
+
+class SshHop(Message):
+    target_id: int
+    host: str
+    port: int
+    user: str
+    credential: str
+    uses_key: bool
+    host_key: str | None
+
+
+class HostKeyReport(FromRunner):
+    """Sent at first contact, and when a host shows another key. No credential has gone to it yet."""
+
+    target_id: Id
+    key: Text
+
+
+class HostKeyVerdict(Message):
+    accepted: bool
+    fingerprint: str
 
 
 class Probe(Payload):
-    kind: Literal["env", "git_probe", "ls"]
+    kind: Literal["env", "git_probe", "ssh", "ls"]
+    hops: list[SshHop] = []
     remote: Remote | None = None
     project_id: int | None = None
     path: str = ""
@@ -266,6 +297,8 @@ class Release(Message):
     name: str
     path: str
     turn: int  # rises with each deploy to the environment; a target refuses a lower one
+    attempt: int  # the turn whose journal on the target applies: this one, or the one to undo
+    reuse: str | None = None  # a release, or `current`, to take in place of a new one if it is there
     owner: str  # identifies the environment that the path belongs to
     owner_label: str
     landing: Landing
@@ -279,7 +312,7 @@ class RunDeploy(TaskCommand):
     keep_alive_seconds: float  # how often to show that a quiet hook is still running
     target: str
     release: Release
-    archives: list[Archive]
+    archives: list[Archive] | None  # None if the manager no longer has them all
 
 
 # Reports. A runner numbers those of each command from 1, and the manager drops a number it has seen.
@@ -290,7 +323,16 @@ class LogBlock(Message):
     number: Id = 1
     time: Timestamp
     source: Word
-    text: str  # whole lines, each ending in \n; with none, the block is only a sign of life
+    text: str  # whole lines, each ending in \n
+
+
+class Progress(Message):
+    """A node's bytes so far. Without a message it is only a sign of life."""
+
+    type: Literal["progress"] = "progress"
+    number: Id = 1
+    message: Note | None = None
+    fraction: float = Field(default=0, ge=0, le=1)
 
 
 class Timed(Message):
@@ -344,7 +386,7 @@ class CaseResults(Message):
     cases: list[CaseResult]
 
 
-Report = Annotated[LogBlock | Status | CaseResults, Field(discriminator="type")]
+Report = Annotated[LogBlock | Status | CaseResults | Progress, Field(discriminator="type")]
 
 
 class Reports(FromRunner):
@@ -356,6 +398,7 @@ class PhaseResult(Message):
     ok: bool
     message: Note = ""
     reason: Annotated[str, Field(max_length=64)] | None = None
+    live: Word | None = None  # the release that the target now runs; empty for none, None if not known
     artifacts: Annotated[list[Word], Field(max_length=1000)] | None = None
     duration_ms: Count = 0
 
@@ -373,6 +416,16 @@ class Relay(FromRunner):
 
     target_id: Id
     phase: RelayPhase
-    archives: Annotated[list[Count], Field(max_length=1000)] = []  # the seq of each that the agent uploaded
+    result: PhaseResult | None = None  # in place of asking: how the phase ended over SSH
     cancel: bool = False  # the agent was told to stop on its own host
     wait: float = Field(default=25, ge=0, le=60)
+
+
+class RelayReply(Message):
+    """A node's result or progress, or an order for the agent to carry out over SSH."""
+
+    result: PhaseResult | None = None
+    progress: Progress | None = None
+    order: RunDeploy | None = None
+    hops: list[SshHop] = []
+    vault: Vault = Field(default_factory=Vault)

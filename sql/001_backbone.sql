@@ -43,6 +43,8 @@ CREATE TABLE agent (
     sandbox VARCHAR(16),
     -- Why it takes no new work for now.
     declining TEXT,
+    -- Then it takes not even a rollback.
+    stopping INT NOT NULL DEFAULT 0,
     refused_reports BIGINT NOT NULL DEFAULT 0,
     -- NULL from being disabled until the next heartbeat.
     online_at BIGINT,
@@ -101,7 +103,17 @@ CREATE TABLE target_server (
     name VARCHAR(100) NOT NULL UNIQUE,
     mode VARCHAR(16) NOT NULL,
     node_id BIGINT,
+    host VARCHAR(255),
+    port INT,
+    ssh_user VARCHAR(100),
+    credential_id BIGINT,
+    jump_id BIGINT,
+    host_key TEXT,
+    -- A key that the host has shown in place of the pinned one.
+    offered_host_key TEXT,
     created_at BIGINT NOT NULL,
+    FOREIGN KEY (credential_id) REFERENCES credential (id),
+    FOREIGN KEY (jump_id) REFERENCES target_server (id),
     FOREIGN KEY (node_id) REFERENCES agent (id)
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
@@ -167,7 +179,20 @@ CREATE TABLE task (
     ref VARCHAR(1024),
     commit_id VARCHAR(64),
     commit_message TEXT,
+    -- What it does to its environment: deploy, rollback, restart, or undo for a lost agent's deploy.
+    action VARCHAR(16),
     environment VARCHAR(100),
+    environment_id BIGINT,
+    target_ids MEDIUMTEXT NOT NULL,
+    -- The build whose artifacts it lands, if that is not itself.
+    build_id BIGINT,
+    build_number BIGINT NOT NULL,
+    -- The deploy that a rollback returns to, or that an undo takes back.
+    origin_id BIGINT,
+    -- A rollback came after this build was requested, so it must not deploy.
+    superseded INT NOT NULL DEFAULT 0,
+    -- Its relayed artifacts are gone.
+    archives_lost INT NOT NULL DEFAULT 0,
     parameters MEDIUMTEXT NOT NULL,
     phase VARCHAR(16),
     progress INT NOT NULL DEFAULT 0,
@@ -191,6 +216,7 @@ CREATE INDEX task_queue ON task (status, priority DESC, queue_seq);
 CREATE INDEX task_by_needs ON task (status, needs);
 CREATE INDEX task_by_status ON task (status, id);
 CREATE INDEX task_by_project_status ON task (project_id, status, id);
+CREATE INDEX task_by_environment ON task (environment_id, status);
 CREATE INDEX task_by_agent ON task (agent_id, status);
 
 CREATE TABLE agent_command (
@@ -208,6 +234,7 @@ CREATE TABLE agent_command (
     offer_at BIGINT NOT NULL,
     -- The number of the last report taken from this command's runner.
     last_report BIGINT NOT NULL DEFAULT 0,
+    progress TEXT,
     result MEDIUMTEXT,
     result_at BIGINT,
     created_at BIGINT NOT NULL,
@@ -258,4 +285,33 @@ CREATE TABLE test_case (
     details TEXT,
     PRIMARY KEY (task_id, seq),
     FOREIGN KEY (task_id) REFERENCES task (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+-- A release that was started on a target.
+CREATE TABLE deployment (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    environment_id BIGINT NOT NULL,
+    target_id BIGINT NOT NULL,
+    release_name VARCHAR(100) NOT NULL,
+    origin_task_id BIGINT NOT NULL,
+    origin_turn BIGINT NOT NULL,
+    build_id BIGINT NOT NULL,
+    before_id BIGINT,
+    was_live INT NOT NULL DEFAULT 0,
+    UNIQUE (environment_id, target_id, release_name),
+    FOREIGN KEY (environment_id) REFERENCES environment (id) ON DELETE CASCADE
+) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
+
+CREATE INDEX deployment_by_origin ON deployment (environment_id, origin_task_id);
+
+-- What each target runs. While `pending` is set, that is unknown.
+CREATE TABLE target_record (
+    environment_id BIGINT NOT NULL,
+    target_id BIGINT NOT NULL,
+    deployment_id BIGINT,
+    pending VARCHAR(64),
+    turn BIGINT NOT NULL,
+    updated_at BIGINT NOT NULL,
+    PRIMARY KEY (environment_id, target_id),
+    FOREIGN KEY (environment_id) REFERENCES environment (id) ON DELETE CASCADE
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;

@@ -72,3 +72,16 @@ def proxy(site):
     proxy = FaultyProxy(site.port)
     yield proxy
     proxy.close()
+
+
+@pytest.fixture(params=["node", "ssh"])
+def landing_site(shared_site, request):
+    """The shared site, with `host` and `target` in each mode in turn."""
+    site = shared_site
+    if not hasattr(site, "ssh_host"):
+        site.ssh_host = site.add_ssh_host()
+    node_target = site.target
+    site.host = site.node if request.param == "node" else site.ssh_host
+    site.target = site.add_target(site.host)
+    yield site
+    site.target = node_target

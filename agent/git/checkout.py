@@ -4,13 +4,15 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from agent.git.access import one_line
 from agent.git.command import Git, GitError
 from agent.git.repository import Repository
 from agent.git.submodules import update_submodules
+from agent.selection import remove_untracked
+from shared.pipeline import Artifact
 from shared.protocol import Checkout
 from shared.runner.job import Failure
 
@@ -45,13 +47,11 @@ class WorkTree:
                 )
         return revision
 
-    def remove_stale(self, patterns: list[str]) -> None:
-        """Removes the untracked matches that an earlier build left, so that nothing stale ships."""
+    def remove_stale(self, artifacts: list[Artifact]) -> None:
+        tracked = cache(lambda: set().union(*(each.tracked_paths() for each in (self.repository, *self._submodules))))
         with _as_failure():
-            self.repository.remove_untracked(patterns)
-            for submodule in self._submodules:
-                place = submodule.folder.relative_to(self.repository.folder).parts
-                submodule.remove_untracked([below for pattern in patterns if (below := _below(place, pattern))])
+            for artifact in artifacts:
+                remove_untracked(self.repository.folder, artifact, lambda path: path in tracked())
 
     def _ask_remote_for(self, name: str | None) -> str:
         """The full name of a ref. A bare name means the branch if there is one, and no name the remote's HEAD."""
@@ -77,22 +77,11 @@ class WorkTree:
                     "commit_not_found", f"The commit {commit} is not in the history of {ref}. Name the ref that has it."
                 )
             repository.fetch(f"+{ref}:{local}", depth)
-        repository.switch_to(commit or local)
+        repository.switch_to(commit or local, keep_submodules=self._wanted.submodules)
         commit, _, subject = repository.run("log", "-1", "--format=%H %s").rpartition("\n")[2].partition(" ")
         if tidy:
             repository.run("gc", "--auto", "--quiet")
         return Revision(os.fsencode(ref).decode(errors="replace"), commit, subject)
-
-
-def _below(place: tuple[str, ...], pattern: str) -> str | None:
-    """The pattern as seen from a folder, if it can match in there."""
-    parts = [] if pattern == "." else pattern.split("/")
-    for name in place:
-        if not parts or parts[0] == "**":
-            break
-        if not fnmatchcase(name, parts.pop(0)):
-            return None
-    return "/".join(parts) or "."
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """The agent's SSH keys for Git. A private key never leaves this host."""
 
-import base64
-import hashlib
 import socket
 import threading
 from pathlib import Path
@@ -16,6 +14,7 @@ from shared.private import write_private_file
 from shared.protocol import KeyReport, PublicKey
 from shared.runner.client import retry
 from shared.runner.job import Context, Failure
+from shared.sshkeys import fingerprint
 
 _FILES = {"ssh-ed25519": "id_ed25519", "ssh-rsa": "id_rsa"}
 
@@ -82,13 +81,12 @@ def _describe(path: Path, project_id: int | None) -> PublicKey:
     line = (
         private.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
     )
-    digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
     comment = f"cicd-{f'project-{project_id}' if project_id else 'agent'}@{socket.gethostname()}"
     return PublicKey(
         project_id=project_id,
         algorithm="ssh-rsa" if isinstance(private, rsa.RSAPrivateKey) else "ssh-ed25519",
         public_key=f"{line} {comment}",
-        fingerprint="SHA256:" + base64.b64encode(digest).decode().rstrip("="),
+        fingerprint=fingerprint(line),
         comment=comment,
         path=str(path),
     )

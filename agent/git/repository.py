@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 # Whatever a step may have left in .git that would change what git does.
 _UNTRUSTED = ("config", "config.worktree", "commondir", "info", "hooks", "modules", "objects/info/alternates")
+_PLAIN_INDEX = b"DIRC\0\0\0\2"
 _LFS_FILTER = '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\trequired = true\n'
 
 
@@ -80,9 +81,10 @@ class Repository:
 
     def fetch(self, refspec: str, depth: int) -> None:
         """A depth of 0 fetches the whole history, and the tags."""
-        extent = ["--no-tags", f"--depth={depth}"] if depth else ["--tags", *["--unshallow"] * self.is_shallow]
+        extent = ["--no-tags", f"--depth={depth}"] if depth else ["--prune", *["--unshallow"] * self.is_shallow]
+        refspecs = [refspec] if depth else [refspec, "+refs/tags/*:refs/tags/*"]
         self.run(
-            "fetch", "--quiet", "--force", "--no-auto-gc", "--no-recurse-submodules", *extent, "--", "origin", refspec
+            "fetch", "--quiet", "--force", "--no-auto-gc", "--no-recurse-submodules", *extent, "--", "origin", *refspecs
         )
 
     def succeeds(self, *arguments: str) -> bool:
@@ -92,12 +94,33 @@ class Repository:
             return False
         return True
 
-    def switch_to(self, commit: str) -> None:
-        self.run("checkout", "--quiet", "--force", "--detach", f"{commit}^{{commit}}", "--")
+    def switch_to(self, commit: str, keep_submodules: bool) -> None:
+        """Git leaves a submodule's files behind when it goes, and one that a step cloned has lost its .git/modules."""
+        checkout = ("checkout", "--quiet", "--force", "--detach", f"{commit}^{{commit}}", "--")
+        self._forget_index_flags()
+        before = self.submodule_commits()
+        self.run(*checkout)
+        kept = self.submodule_commits() if before and keep_submodules else {}
+        folders = [self.folder / path for path in before if path not in kept or (self.folder / path / ".git").is_file()]
+        if stale := [folder for folder in folders if os.path.lexists(folder / ".git") and folder.resolve() == folder]:
+            for folder in stale:
+                remove_tree(folder)
+            self.run(*checkout)
+
+    def _forget_index_flags(self) -> None:
+        """A step's `update-index --skip-worktree` would let its edits outlive a forced checkout."""
+        index = self._state / "index"
+        if index.exists() and (
+            not index.read_bytes().startswith(_PLAIN_INDEX) or any(self._state.glob("sharedindex.*"))
+        ):
+            for path in (index, *self._state.glob("sharedindex.*")):
+                path.unlink()
+            self.run("read-tree", "HEAD")
 
     def tracks(self, name: bytes) -> bool:
         """False means that no tracked path has this in it. Reading the index saves most builds a process."""
-        return name in (self._state / "index").read_bytes()
+        index = self._state / "index"
+        return index.exists() and name in index.read_bytes()
 
     def fill_lfs_files(self) -> None:
         if not self.tracks(b".gitattributes"):
@@ -123,7 +146,22 @@ class Repository:
                 "checkout_failed", f"The Git LFS files could not be fetched: {one_line(str(error))}"
             ) from None
 
-    def remove_untracked(self, patterns: list[str]) -> None:
-        forms = (":(literal){}", ":(glob){}", ":(glob){}/**")
-        if patterns:
-            self.run("clean", "-ffdxq", "--", *(form.format(pattern) for pattern in patterns for form in forms))
+    def tracked_paths(self) -> set[str]:
+        """Each tracked file and each folder above one, as absolute paths."""
+        paths = {str(self.folder)}
+        for name in filter(None, self._entries()):
+            path = f"{self.folder}/{name}"
+            while path not in paths:
+                paths.add(path)
+                path = os.path.dirname(path)
+        return paths
+
+    def submodule_commits(self) -> dict[str, str]:
+        """By path."""
+        if not self.tracks(b".gitmodules"):
+            return {}
+        entries = (entry.partition("\t") for entry in self._entries("--stage"))
+        return {path: facts.split()[1] for facts, _, path in entries if facts.startswith("160000")}
+
+    def _entries(self, *options: str) -> list[str]:
+        return os.fsdecode(self._git.run_for_bytes(self.folder, "ls-files", "-z", *options)).split("\0")

@@ -38,7 +38,7 @@ def _update(git: Git, submodule: Repository, commit: str, depth: int, say: Calla
                 submodule.fetch(commit, depth)
             except GitError:  # an old server gives out only the tips of its refs
                 submodule.fetch("+refs/heads/*:refs/remotes/origin/*", 0)
-        submodule.switch_to(commit)
+        submodule.switch_to(commit, keep_submodules=True)
 
     submodule.update(attempt, lambda: git.list_remote(submodule.url, "HEAD"), say)
     submodule.fill_lfs_files()
@@ -46,10 +46,7 @@ def _update(git: Git, submodule: Repository, commit: str, depth: int, say: Calla
 
 def _declared(parent: Repository) -> list[tuple[str, str, str]]:
     """The path, URL and commit of each."""
-    if not parent.tracks(b".gitmodules"):
-        return []
-    entries = (entry.partition("\t") for entry in parent.run("ls-files", "--stage", "-z").split("\0"))
-    commits = {path: facts.split()[1] for facts, _, path in entries if facts.startswith("160000")}
+    commits = parent.submodule_commits()
     if not commits:
         return []
     parent.run("submodule", "--quiet", "init")  # resolves relative URLs, and writes them to .git/config

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,9 @@ def build_image(run: StepRun, login: Credential | None) -> Image | None:
     step = run.step
     name, _, tag = str(step.image).partition(":")
     repository = f"{step.registry}/{name}" if step.registry else name
-    tagged = f"{repository}:{tag or run.variables['CICD_BUILD_NUMBER']}"
+    number = run.variables["CICD_BUILD_NUMBER"]
+    # Without a digest to go by, the tag must be this build's alone, or a rollback would start the newer image.
+    tagged = f"{repository}:{tag if tag and step.registry else f'{tag[:100]}-{number}'.lstrip('-')}"
     if not run.trusted:
         tagged = f"cicd-untrusted:{run.variables['CICD_TASK_ID']}"
     signed_in = _sign_in(run, login) if login else {}
@@ -35,7 +38,7 @@ def build_image(run: StepRun, login: Credential | None) -> Image | None:
         run.variables["CICD_IMAGE"] = tagged
         run.script(step.run)
     else:
-        dockerfile = inside(run.workspace, str(Path(step.sub_dir, step.dockerfile or "Dockerfile")), "dockerfile")
+        dockerfile = _copy_dockerfile(run)
         arguments = [f"--build-arg={key}={value}" for key, value in (step.build_args or {}).items()]
         run.tool("docker", "build", f"--tag={tagged}", f"--file={dockerfile}", *arguments, ".", variables=signed_in)
     if not run.trusted:
@@ -48,6 +51,15 @@ def build_image(run: StepRun, login: Credential | None) -> Image | None:
         return Image(f"{repository}@{_push(run, tagged, signed_in)}")
     run.tool("docker", "save", f"--output={run.scratch / ARCHIVE_NAME}", tagged, quiet=True)
     return Image(tagged, run.scratch / ARCHIVE_NAME)
+
+
+def _copy_dockerfile(run: StepRun) -> Path:
+    """Under a fixed name: podman would run one named *.in through cpp, whose #include reads any file."""
+    written = str(Path(run.step.sub_dir, run.step.dockerfile or "Dockerfile"))
+    copy = Path(shutil.copyfile(inside(run.workspace, written, "dockerfile"), run.scratch / "Dockerfile"))
+    with suppress(Failure):
+        shutil.copyfile(inside(run.workspace, f"{written}.dockerignore", "ignore file"), f"{copy}.dockerignore")
+    return copy
 
 
 def _sign_in(run: StepRun, login: Credential) -> dict[str, str]:

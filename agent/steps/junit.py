@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from defusedxml.ElementTree import iterparse
 
 from agent.reporter import Reporter
 from agent.selection import select
-from shared.pipeline import Artifact
+from shared.pipeline import Artifact, Step
 from shared.protocol import CaseResult
 from shared.runner.job import Failure
 from shared.units import MEGABYTE
@@ -28,11 +29,19 @@ _VERDICTS: dict[str, Literal["failed", "error", "skipped"]] = {
 }
 
 
-def send_reports(reporter: Reporter, workspace: Path, step: str, patterns: list[str]) -> None:
+def reports_of(step: Step) -> list[Artifact]:
+    """Their paths are found, and kept fresh, as an artifact's are."""
+    return [
+        Artifact.model_construct(name="report", path=posixpath.normpath(posixpath.join(step.sub_dir, path)))
+        for path in step.reports
+    ]
+
+
+def send_reports(reporter: Reporter, workspace: Path, name: str, step: Step) -> None:
     """A missing or broken report is noted in the log. The step's exit code alone decides its outcome."""
     batch: list[CaseResult] = []
     size = total = failed = 0
-    for case in _cases_in(workspace, patterns, reporter.log.mask, reporter.log.say):
+    for case in _cases_in(workspace, reports_of(step), reporter.log.mask, reporter.log.say):
         if total == MAX_CASES:
             reporter.log.say(f"Only the first {MAX_CASES:,} test cases are kept.")
             break
@@ -41,23 +50,23 @@ def send_reports(reporter: Reporter, workspace: Path, step: str, patterns: list[
         batch.append(case)
         size += len(case.model_dump_json().encode())
         if size > _BATCH_BYTES:
-            reporter.send_cases(step, batch)
+            reporter.send_cases(name, batch)
             batch, size = [], 0
     if batch:
-        reporter.send_cases(step, batch)
+        reporter.send_cases(name, batch)
     if total:
         reporter.log.say(f"Test reports: {total:,} cases, {failed:,} failed")
 
 
 def _cases_in(
-    workspace: Path, patterns: list[str], mask: Callable[[str], str], say: Callable[[str], None]
+    workspace: Path, reports: list[Artifact], mask: Callable[[str], str], say: Callable[[str], None]
 ) -> Iterator[CaseResult]:
     paths: dict[str, str] = {}
-    for pattern in patterns:
+    for report in reports:
         try:
-            paths |= dict(select(workspace, Artifact(name="report", path=pattern)))
+            paths |= dict(select(workspace, report))
         except Failure:
-            say(f"No test report matches {pattern}")
+            say(f"No test report matches {report.path}")
     for path in paths:
         if os.path.isfile(path) and not os.path.islink(path):
             try:

@@ -1,6 +1,5 @@
 """Runs a build's steps in order, each in the way of its type."""
 
-import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +9,14 @@ from agent.steps import docker, hbuilderx, junit
 from agent.steps.script import StepRun
 from agent.tools import chosen_programs
 from agent.workspaces import inside
-from shared.pipeline import IMAGE_ARTIFACT, Artifact, Step, packages_artifact
+from shared.pipeline import IMAGE_ARTIFACT, Artifact, packages_artifact
 from shared.processes import TimedOut
-from shared.protocol import RunTask
+from shared.protocol import Build, Vault
 from shared.runner.job import Failure, JobContext, credential_from
 
 DEFAULT_COMMANDS = {
     "maven": "mvn -B clean package",
-    "go": "go test ./...\ngo build -o bin/ ./...",
+    "go": "go test ./...\nif go list -f '{{.Name}}' ./... | grep -qx main; then go build -o bin/ ./...; fi",
     "npm": "if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then npm ci\n"
     "else npm install --no-package-lock; fi\n"
     "npm run build --if-present",
@@ -33,16 +32,12 @@ class Product:
     root: Path  # where the artifact's path starts
 
 
-def report_patterns(step: Step) -> list[str]:
-    """From the repository's root."""
-    return [posixpath.normpath(posixpath.join(step.sub_dir, pattern)) for pattern in step.reports]
-
-
 class StepSequence:
     def __init__(
         self,
         context: JobContext,
-        task: RunTask,
+        task: Build,
+        vault: Vault,
         equipment: Equipment,
         reporter: Reporter,
         workspace: Path,
@@ -50,11 +45,12 @@ class StepSequence:
     ) -> None:
         self._context = context
         self._task = task
+        self._vault = vault
         self._equipment = equipment
         self._reporter = reporter
         self._workspace = workspace
         self._scratch = scratch
-        self._overrides = {name: credential_from(task.vault, source).value for name, source in task.secrets.items()}
+        self._overrides = {name: credential_from(vault, source).value for name, source in task.secrets.items()}
         self._overrides |= task.overrides
         self._products = [Product(seq, artifact, workspace) for seq, artifact in enumerate(task.pipeline.artifacts, 1)]
 
@@ -85,14 +81,14 @@ class StepSequence:
                 raise Failure("step_timeout", message) from None
             finally:
                 if step.reports and not self._context.stop.is_set():
-                    junit.send_reports(reporter, self._workspace, state.name, report_patterns(step))
+                    junit.send_reports(reporter, self._workspace, state.name, step)
         return self._products
 
     def _run_step(self, index: int, run: StepRun) -> None:
         step = run.step
         if step.image:
             run.scratch.mkdir(parents=True)
-            login = credential_from(self._task.vault, step.credential) if step.credential and run.trusted else None
+            login = credential_from(self._vault, step.credential) if step.credential and run.trusted else None
             if image := docker.build_image(run, login):
                 self._keep_image(image)
         elif step.type == "hbuilderx" and not step.run:

@@ -9,18 +9,15 @@ import requests
 from manager.client import output, profile
 from manager.client.apply import apply_project
 from manager.client.connection import Connection, segment
+from manager.client.deploys import DEPLOY_COMMANDS
 from manager.client.follow import follow
+from manager.client.tasks import detach_option, find_task, json_option, watch
 from shared.commands import Commands
 from shared.errors import UserError
 from shared.version import VERSION
 
-EXIT_CODES = {"success": 0, "failed": 1, "canceled": 3}
-INTERRUPTED = 130
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-@click.group(cls=Commands)
+@click.group(cls=Commands, commands=DEPLOY_COMMANDS)
 @click.version_option(VERSION)
 def main() -> None:
     """Build and deploy from the command line.
@@ -87,36 +84,22 @@ def _parse_parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, .
 )
 @click.option("--priority", type=int, help="Higher goes first.  [default: 0]")
 @click.option("--trust-by-ref", "trustByRef", is_flag=True, help="Give it secrets only if the ref is in git.trusted.")
-@click.option("--detach", "-d", is_flag=True, help="Only queue it.")
+@detach_option
 @json_option
 def run(project: str, detach: bool, as_json: bool, **request: Any) -> None:
     """Build a project and follow its log. Exits 0 on success, 1 on failure, 3 if canceled."""
     connection = profile.connect()
-    _watch(connection, connection.call("POST", f"projects/{segment(project)}/tasks", request), detach, as_json)
+    watch(connection, connection.call("POST", f"projects/{segment(project)}/tasks", request), detach, as_json)
 
 
 @main.command()
 @click.argument("task")
-@click.option("--detach", "-d", is_flag=True, help="Only queue it.")
+@detach_option
 @json_option
 def retry(task: str, detach: bool, as_json: bool) -> None:
-    """Build a finished task's commit again, and follow its log."""
+    """Do a finished task again, and follow its log."""
     connection = profile.connect()
-    _watch(connection, connection.call("POST", f"tasks/{_task_id(connection, task)}/retry"), detach, as_json)
-
-
-def _watch(connection: Connection, task: dict[str, Any], detach: bool, as_json: bool) -> None:
-    output.notice(f"Queued {output.task_title(task)}.")
-    if not detach:
-        try:
-            task = follow(connection, task["id"], (lambda _: None) if as_json else output.print_lines, output.notice)
-        except KeyboardInterrupt:
-            output.notice(f"\nThe task goes on. Stop it with `cicd cancel {task['id']}`.")
-            sys.exit(INTERRUPTED)
-        output.notice(f"{output.task_title(task)}: {task['status']}")
-    if as_json:
-        output.print_json(task)
-    sys.exit(EXIT_CODES.get(task["status"], 0))
+    watch(connection, connection.call("POST", f"tasks/{find_task(connection, task)}/retry"), detach, as_json)
 
 
 @main.command()
@@ -126,7 +109,7 @@ def _watch(connection: Connection, task: dict[str, Any], detach: bool, as_json: 
 def logs(task: str, following: bool, as_json: bool) -> None:
     """Print a task's log. With --json, one object a line."""
     connection = profile.connect()
-    task_id = _task_id(connection, task)
+    task_id = find_task(connection, task)
     if following:
         follow(connection, task_id, output.print_json_lines if as_json else output.print_lines, output.notice)
     elif as_json:
@@ -149,7 +132,7 @@ def logs(task: str, following: bool, as_json: bool) -> None:
 def cancel(task: str, as_json: bool) -> None:
     """Cancel a task."""
     connection = profile.connect()
-    canceled = connection.call("POST", f"tasks/{_task_id(connection, task)}/cancel")
+    canceled = connection.call("POST", f"tasks/{find_task(connection, task)}/cancel")
     if as_json:
         output.print_json(canceled)
     else:
@@ -161,18 +144,14 @@ def cancel(task: str, as_json: bool) -> None:
 @click.option("--limit", "-n", type=int, default=20, show_default=True)
 @json_option
 def status(project: str | None, limit: int, as_json: bool) -> None:
-    """List the latest tasks."""
-    tasks = profile.connect().call("GET", "tasks", projectId=project, limit=limit)
+    """List the latest tasks. For one project, also what each of its targets runs."""
+    connection = profile.connect()
+    tasks = connection.call("GET", "tasks", projectId=project, limit=limit)
+    environments = connection.call("GET", f"projects/{segment(project)}/environments")["items"] if project else []
     if as_json:
-        output.print_json(tasks)
-    else:
-        output.print_tasks(tasks["items"])
-
-
-def _task_id(connection: Connection, task: str) -> int:
-    if task.isdecimal():
-        return int(task)
-    latest = connection.call("GET", "tasks", projectId=task, limit=1)["items"] if task.strip() else []
-    if not latest:
-        raise UserError(f"The project {task!r} has no task yet. Start one with `cicd run`.")
-    return int(latest[0]["id"])
+        output.print_json(tasks | {"environments": environments} if project else tasks)
+        return
+    output.print_tasks(tasks["items"])
+    if environments:
+        click.echo()
+        output.print_environments(environments)

@@ -41,7 +41,7 @@ def task_title(task: dict[str, Any]) -> str:
 
 
 def print_tasks(tasks: list[dict[str, Any]]) -> None:
-    rows = [["TASK", "PROJECT", "BUILD", "STATUS", "COMMIT", "MESSAGE"]]
+    rows = [["TASK", "PROJECT", "NUMBER", "KIND", "STATUS", "COMMIT", "MESSAGE"]]
     for task in tasks:
         message = " ".join((task["message"] or "").split())
         rows.append(
@@ -49,10 +49,26 @@ def print_tasks(tasks: list[dict[str, Any]]) -> None:
                 str(task["id"]),
                 task["projectName"],
                 f"#{task['number']}",
+                task["trigger"] if task["trigger"] in ("rollback", "recovery") else task["kind"],
                 task["status"],
                 (task["commit"] or "")[:10],
                 message,
             ]
         )
+    print_table(rows)
+
+
+def print_environments(environments: list[dict[str, Any]]) -> None:
+    rows = [["ENVIRONMENT", "TARGET", "RUNS", "COMMIT", "SINCE"]]
+    for environment in environments:
+        for target in environment["targets"]:
+            runs = {"live": f"build #{target['buildNumber']}", "none": "nothing"}.get(target["state"], target["state"])
+            rows.append(
+                [environment["name"], target["name"], runs, (target["commit"] or "")[:10], target["since"] or ""]
+            )
+    print_table(rows)
+
+
+def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print_text("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))

@@ -29,6 +29,7 @@ class Catalog(Generic[Record]):
     table: str
     noun: str
     record: type[Record]
+    target_column: str | None = None  # where a target refers to one
 
     @property
     def _columns(self) -> str:
@@ -74,6 +75,9 @@ class Catalog(Generic[Record]):
         sql = "SELECT name FROM project JOIN project_link ON project_id = id WHERE linked_table = ? AND linked_id = ?"
         if projects := db.column(f"{sql} ORDER BY name LIMIT 20", self.table, row_id):
             raise Conflict("in_use", f"{name} is used by the project(s) {', '.join(projects)}. Remove it there first.")
+        sql = f"SELECT name FROM target_server WHERE {self.target_column} = ? ORDER BY name LIMIT 20"
+        if self.target_column and (targets := db.column(sql, row_id)):
+            raise Conflict("in_use", f"{name} is used by the target(s) {', '.join(targets)}. Remove it there first.")
 
     def delete(self, tx: Transaction, reference: str) -> None:
         found: Any = self.get(tx, reference, lock=True)

@@ -1,72 +1,59 @@
-"""Carries one phase of a deploy from the conducting agent to a node, and its result back."""
+"""One phase on one target: carried to its node and back, or handed to the agent to run over SSH."""
 
-import time
+import json
 
+from manager.credentials.store import reveal
 from manager.db.session import Reader, Transaction
-from manager.deploys.turns import take_turn
+from manager.deploys import record
+from manager.deploys.orders import compose_order
 from manager.errors import Conflict, Forbidden, Unavailable
-from manager.projects.document import Environment, Placement, ProjectDocument
-from manager.projects.store import load_document
 from manager.runners import commands
 from manager.runners.commands import Command
 from manager.runners.store import Runner, get_runner
-from manager.targets.store import TARGETS, Target
+from manager.targets.ssh import route_to
+from manager.targets.store import TARGETS
 from manager.tasks import lifecycle, logs
-from manager.tasks.artifacts import archives_of
 from manager.tasks.ownership import reporting_command, working_task
-from manager.tasks.store import Task, get_task
-from manager.tasks.variables import task_variables
+from manager.tasks.store import Task, find_task, get_task
 from manager.web.services import Services
-from shared.pipeline import Landing
-from shared.protocol import CLOSING_PHASES, Archive, DeployResult, PhaseResult, Relay, Release, RunDeploy
-from shared.units import MEGABYTE
+from shared.protocol import CLOSING_PHASES, DeployResult, PhaseResult, Progress, Relay, RelayReply, Vault
 
 _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
 
 
-def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: int, relay: Relay) -> int:
-    """Returns the id of the phase's command, which is sent the first time that it is asked for."""
+def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: int, relay: Relay) -> int | RelayReply:
+    """For a node, the id of the phase's command, which is sent the first time that it is asked for."""
     task = working_task(tx, agent, task_id, "run_task", lock=True)
     if relay.cancel:
         task = lifecycle.cancel(tx, task_id, f"The agent {agent.name}")
     request_key = f"{relay.target_id}:{relay.phase}"
     if sent := commands.find_requested(tx, task_id, request_key):
         return sent.id
-    if not task.trusted:
-        raise Forbidden("untrusted", f"Task {task_id} is not trusted, so it cannot deploy.")
+    if task.turn is None or relay.target_id not in json.loads(task.target_ids):
+        raise Forbidden("not_assigned", f"Task {task.id} has no turn to deploy to target {relay.target_id}.")
     if task.cancel_requested and relay.phase not in CLOSING_PHASES:
         raise Conflict("canceled", "Canceled.")
-    document = load_document(tx, task.project_id, task.revision)
-    environment, placement = _find_placement(task, document, relay.target_id)
     target = TARGETS.find(tx, relay.target_id)
     if not target:
-        raise Conflict(
-            "target_missing", f"The target was deleted after task {task_id} was queued. Run the build again."
-        )
-    _check_online(tx, services, target)
-    command = RunDeploy(
-        task_id=task_id,
-        max_log_bytes=services.config.agent.max_log_megabytes * MEGABYTE,
-        phase=relay.phase,
-        keep_alive_seconds=min(30, services.config.agent.relay_timeout_seconds / 3),
-        target=target.name,
-        release=_release(tx, task, document, environment, placement, target),
-        archives=_archives(tx, task, relay.archives) if relay.phase in ("upload", "deploy") else [],
-    )
-    return commands.send(tx, target.node_id, task_id, "run_deploy", command, environment.secrets.values(), request_key)
+        raise Conflict("target_missing", f"The target was deleted after task {task_id} was queued.")
+    if target.node_id:
+        _check_online(tx, services, target.node_id)
+    elif relay.phase == "upload":
+        return RelayReply(result=PhaseResult(ok=True))  # over SSH, archives are unpacked as they arrive
+    order = compose_order(tx, task, target, relay.phase, services.config.agent)
+    if relay.phase in record.RECORDED_PHASES:
+        record.begin_change(tx, task, target.id, relay.phase, order.release.name)
+    credential_ids = list(order.release.landing.secrets.values())
+    if target.node_id:
+        return commands.send(tx, target.node_id, task_id, "run_deploy", order, credential_ids, request_key)
+    hops = route_to(tx, target)
+    credential_ids += [hop.credential for hop in hops]
+    credentials = reveal(tx, list(map(int, credential_ids)), services.config.auth.encrypt_key)
+    return RelayReply(order=order, hops=hops, vault=Vault(credentials=credentials))
 
 
-def _find_placement(task: Task, document: ProjectDocument, target_id: int) -> tuple[Environment, Placement]:
-    if task.environment:
-        environment = document.environment(task.environment)
-        for placement in environment.targets:
-            if int(placement.target) == target_id:
-                return environment, placement
-    raise Forbidden("not_assigned", f"Task {task.id} does not deploy to target {target_id}.")
-
-
-def _check_online(tx: Transaction, services: Services, target: Target) -> None:
-    node = get_runner(tx, "node", target.node_id)
+def _check_online(tx: Transaction, services: Services, node_id: int) -> None:
+    node = get_runner(tx, "node", node_id)
     timeout = services.config.agent.heartbeat_timeout_seconds
     if node.is_online(tx.now(), timeout):
         return
@@ -76,49 +63,15 @@ def _check_online(tx: Transaction, services: Services, target: Target) -> None:
     raise Conflict("runner_offline", f"The node {node.name} {remedy}, then retry.")
 
 
-def _release(
-    tx: Transaction,
-    task: Task,
-    document: ProjectDocument,
-    environment: Environment,
-    placement: Placement,
-    target: Target,
-) -> Release:
-    turn, owner = take_turn(tx, task, environment.name)
-    landing = Landing.model_construct(**{field: getattr(environment, field) for field in Landing.model_fields})
-    landing.env = environment.env | placement.env
-    place = {"CICD_ENVIRONMENT": environment.name, "CICD_TARGET": target.name}
-    return Release(
-        name=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(turn))}-build-{task.number}",
-        path=str(placement.path or environment.path),
-        turn=turn,
-        owner=owner,
-        owner_label=f"{environment.name} of the project {document.name}",
-        landing=landing,
-        variables=document.env | landing.env | task_variables(task, document) | place,
-    )
-
-
-def _archives(db: Reader, task: Task, expected: list[int]) -> list[Archive]:
-    stored = [archive for archive in archives_of(db, task.id) if archive.seq in expected]
-    if len(stored) < len(set(expected)):
-        message = "An artifact with `store: false` has expired (agent.relayRetentionMinutes). Run the build again."
-        raise Conflict("artifact_missing", message)
-    return [
-        Archive(seq=archive.seq, name=archive.name, to=archive.destination, size=archive.size, sha256=archive.sha256)
-        for archive in stored
-    ]
-
-
-def phase_result(services: Services, task_id: int, command_id: int, relay: Relay) -> PhaseResult | None:
-    """The result if there is one. Gives up on a phase that was canceled before it began, or that has stalled."""
+def look_at_phase(services: Services, task_id: int, command_id: int, relay: Relay) -> RelayReply:
+    """Gives up on a phase that was canceled before it began, or that has stalled."""
 
     def look(db: Reader) -> tuple[Command | None, Task, int]:
         return commands.find_command(db, command_id), get_task(db, task_id), db.now()
 
     command, task, now = services.db.read(look)
     if command and command.result:
-        return PhaseResult.model_validate_json(command.result)
+        return RelayReply(result=PhaseResult.model_validate_json(command.result))
     if not command or command.status not in commands.OPEN:
         raise Conflict("task_finished", f"Task {task_id} has ended ({task.status}).")
     timeout = services.config.agent.relay_timeout_seconds
@@ -128,16 +81,29 @@ def phase_result(services: Services, task_id: int, command_id: int, relay: Relay
         message = f"The node made no progress for {timeout:g} s (agent.relayTimeoutSeconds). Look at its log."
         stalled = PhaseResult(ok=False, reason="relay_timeout", message=message)
         services.db.write(commands.close, command_id, "expired", commands.OPEN, stalled)
-    return None
+    return RelayReply(progress=Progress.model_validate_json(command.progress) if command.progress else None)
 
 
-def take_result(tx: Transaction, node: Runner, result: DeployResult) -> None:
+def take_node_result(tx: Transaction, node: Runner, result: DeployResult) -> None:
     task, command = reporting_command(tx, node, result.task_id, result.command_id)
-    if command.type != "run_deploy":
+    if command.type != "run_deploy" or not command.request_key:
         raise Forbidden("not_assigned", f"Command {command.id} is not a deploy.")
+    target_id, _, phase = command.request_key.partition(":")
+    if phase != result.phase:
+        raise Forbidden("not_assigned", f"Command {command.id} was for the phase {phase}.")
+    if command.status != "done":
+        record.end_change(tx, task, int(target_id), result.phase, result)
     if commands.close(tx, command.id, "done", ("acked",), result):
         return
     if commands.close(tx, command.id, "done", ("expired",), result):
         verdict = "succeeded" if result.ok else "failed"
         late = f"{node.name} reported later that the phase {result.phase} {verdict}: {result.message}"
         logs.append(tx, task.id, [logs.remark(tx, late)])
+
+
+def take_ssh_result(tx: Transaction, agent: Runner, task_id: int, relay: Relay, result: PhaseResult) -> None:
+    """Also from an agent that has lost the task: what it saw on the target is still true."""
+    task = find_task(tx, task_id, lock=True)
+    if not task or task.agent_id != agent.id or relay.target_id not in json.loads(task.target_ids):
+        raise Forbidden("not_assigned", f"Task {task_id} was not given to the agent {agent.name}.")
+    record.end_change(tx, task, relay.target_id, relay.phase, result)

@@ -1,37 +1,99 @@
-"""The relay's two ends: the agent asks and waits, the node answers."""
+"""What runners call during a deploy."""
 
+import json
 import time
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, send_from_directory
+from werkzeug.exceptions import NotFound as NoFile
 
+from manager.db.session import Transaction
 from manager.db.wakeups import command_topic
 from manager.deploys import relay
-from manager.runners.identity import runner_call
+from manager.deploys.turns import take_turn
+from manager.errors import Forbidden, NotFound
+from manager.runners.identity import Credentials, authenticate, runner_call
+from manager.runners.store import Runner
+from manager.targets.ssh import check_host_key, meet_host_key, route_to
+from manager.targets.store import TARGETS
+from manager.tasks.ownership import own_command
+from manager.tasks.store import get_task
 from manager.web.parking import client_socket, park
-from manager.web.replies import no_content, reply
+from manager.web.replies import reply
 from manager.web.services import services
-from shared.protocol import Cancellations, DeployResult, Relay
+from shared.protocol import Cancellations, DeployResult, FromRunner, HostKeyReport, HostKeyVerdict, Relay, RelayReply
+from shared.validation import Invalid
 
 blueprint = Blueprint("runner_deploys", __name__, url_prefix="/api/agent")
 
 _RECHECK_SECONDS = 0.25
 
 
+@blueprint.post("/tasks/<id:task_id>/turn")
+def post_turn(task_id: int) -> Response:
+    agent, _ = runner_call(FromRunner)
+    services().db.write(take_turn, agent, task_id)
+    return reply({})
+
+
 @blueprint.post("/tasks/<id:task_id>/relay")
 def relay_phase(task_id: int) -> Response:
     manager = services()
     agent, call = runner_call(Relay)
-    command_id = manager.db.write(relay.request_phase, manager, agent, task_id, call)
+    if call.result:
+        manager.db.write(relay.take_ssh_result, agent, task_id, call, call.result)
+        return reply(RelayReply())
+    requested = manager.db.write(relay.request_phase, manager, agent, task_id, call)
+    if isinstance(requested, RelayReply):
+        return reply(requested)
     deadline = time.monotonic() + min(call.wait, manager.config.agent.command_wait_seconds)
-    with park(manager, command_topic(command_id), client_socket()) as parked:
-        while not (result := relay.phase_result(manager, task_id, command_id, call)):
+    with park(manager, command_topic(requested), client_socket()) as parked:
+        while not (answer := relay.look_at_phase(manager, task_id, requested, call)).result:
             if time.monotonic() >= deadline or not parked.wait(_RECHECK_SECONDS):
-                return no_content()
-    return reply(result)
+                break
+    return reply(answer)
 
 
 @blueprint.post("/deploy/result")
 def post_deploy_result() -> Response:
     node, result = runner_call(DeployResult)
-    services().db.write(relay.take_result, node, result)
+    services().db.write(relay.take_node_result, node, result)
     return reply(Cancellations(canceled=[]))
+
+
+@blueprint.post("/commands/<id:command_id>/host-key")
+def post_host_key(command_id: int) -> Response:
+    agent, report = runner_call(HostKeyReport)
+    return reply(services().db.write(_take_host_key, agent, command_id, report))
+
+
+def _take_host_key(tx: Transaction, agent: Runner, command_id: int, report: HostKeyReport) -> HostKeyVerdict:
+    """Only for a host that this agent is now meant to connect to."""
+    command = own_command(tx, agent, command_id)
+    allowed: set[int] = set()
+    if command.status == "acked" and command.type == "probe":
+        payload = json.loads(tx.value("SELECT payload FROM agent_command WHERE id = ?", command_id))
+        allowed = {hop["targetId"] for hop in payload["hops"]}
+    elif command.status == "acked" and command.type == "run_task" and command.task_id:
+        targets = (TARGETS.find(tx, target_id) for target_id in json.loads(get_task(tx, command.task_id).target_ids))
+        allowed = {hop.target_id for target in targets if target for hop in route_to(tx, target)}
+    if report.target_id not in allowed:
+        raise Forbidden("not_assigned", f"Command {command_id} does not connect to target {report.target_id}.")
+    try:
+        return meet_host_key(tx, report.target_id, check_host_key(report.key))
+    except ValueError as error:
+        raise Invalid({"key": str(error)}) from None
+
+
+@blueprint.get("/bundles/<name>")
+def download_bundle(name: str) -> Response:
+    """`cicd-node` as one file, and its checksum, for a host that has only its new token."""
+    manager = services()
+    manager.db.read(authenticate, Credentials.of_request())
+    folder = manager.config.storage.bundle_dir
+    try:
+        return send_from_directory(folder, name, mimetype="application/octet-stream")
+    except NoFile:
+        known = ", ".join(sorted(path.name for path in folder.glob("cicd-node-*"))) or "none"
+        raise NotFound(
+            f"There is no such bundle (there are: {known}). scripts/bundle builds one for storage.bundleDir."
+        ) from None

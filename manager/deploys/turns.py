@@ -1,39 +1,36 @@
 """An environment has one deploy at a time, and each has a higher turn than the one before."""
 
-import secrets
-from contextlib import suppress
-from dataclasses import dataclass
+import json
 
-from manager.db.session import Duplicate, Transaction, columns
-from manager.errors import Unavailable
-from manager.tasks.store import Task
-
-
-@dataclass(frozen=True)
-class EnvironmentState:
-    id: int
-    owner: str
-    last_turn: int
+from manager.db.session import Duplicate, Transaction
+from manager.db.wakeups import task_topic
+from manager.errors import Conflict, Forbidden, Unavailable
+from manager.runners.store import Runner
+from manager.tasks.ownership import working_task
 
 
-def take_turn(tx: Transaction, task: Task, environment: str) -> tuple[int, str]:
-    """Returns the task's turn and the environment's owner mark. The turn is held until the task ends."""
-    state = _lock_environment(tx, task.project_id, environment)
+def take_turn(tx: Transaction, agent: Runner, task_id: int) -> None:
+    """The turn is held until the task ends. A deploy task has held the environment since its dispatch."""
+    task = working_task(tx, agent, task_id, "run_task", lock=True)
     if task.turn is not None:
-        return task.turn, state.owner
+        return
+    if not (task.trusted and task.environment_id and json.loads(task.target_ids)):
+        raise Forbidden("not_assigned", f"Task {task_id} does not deploy.")
+    if task.superseded:
+        raise Conflict(
+            "deploy_superseded",
+            f"Not deployed, because {task.environment} was rolled back after this build was requested.",
+        )
+    busy = Unavailable("environment_busy", f"Another task is deploying to {task.environment}.")
+    waiting = "SELECT id FROM task WHERE environment_id = ? AND status = 'queued' AND kind != 'build' LIMIT 1"
+    if task.kind == "build" and tx.value(waiting, task.environment_id):
+        raise busy
+    last_turn = tx.value("SELECT last_turn FROM environment WHERE id = ? FOR UPDATE", task.environment_id)
     # Following the clock keeps turns rising even after the database is restored from a backup.
-    turn = max(state.last_turn + 1, tx.now() // 1000)
+    turn = max(last_turn + 1, tx.now() // 1000)
     try:
-        tx.update("task", task.id, turn=turn, deploying_environment_id=state.id)
+        tx.update("task", task.id, turn=turn, deploying_environment_id=task.environment_id)
     except Duplicate:
-        raise Unavailable("environment_busy", f"Another task is deploying to {environment}.") from None
-    tx.update("environment", state.id, last_turn=turn)
-    return turn, state.owner
-
-
-def _lock_environment(tx: Transaction, project_id: int, name: str) -> EnvironmentState:
-    sql = f"SELECT {columns(EnvironmentState)} FROM environment WHERE project_id = ? AND name = ? FOR UPDATE"
-    while not (state := tx.record(EnvironmentState, sql, project_id, name)):
-        with suppress(Duplicate):
-            tx.insert("environment", project_id=project_id, name=name, owner=secrets.token_hex(16))
-    return state
+        raise busy from None
+    tx.update("environment", task.environment_id, last_turn=turn)
+    tx.wake(task_topic(task.id))

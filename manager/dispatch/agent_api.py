@@ -12,6 +12,8 @@ from manager.projects.store import get_project, load_document
 from manager.runners import keys
 from manager.runners.store import Runner, get_runner
 from manager.runners.synchronous import ask
+from manager.targets.ssh import route_to
+from manager.targets.store import TARGETS
 from manager.web.inputs import body
 from manager.web.replies import listing, reply
 from manager.web.services import services
@@ -23,7 +25,8 @@ blueprint = admin_blueprint("agent_commands")
 
 
 class ProbeRequest(Document):
-    kind: Literal["env", "git_probe", "ls"] = "env"
+    kind: Literal["env", "git_probe", "ssh", "ls"] = "env"
+    target_id: Reference | None = None
     project_id: Reference | None = None
     git: GitAccess | None = None  # to try settings that are not saved yet
     path: RelativePath = ""
@@ -62,6 +65,11 @@ def probe(reference: str) -> Response:
     if wanted.kind == "git_probe":  # a connection test that fails is an answer, not an error
         remote = _remote(wanted)
         return reply(ask(services(), agent, "probe", Probe(kind="git_probe", remote=remote), [remote.credential]))
+    if wanted.kind == "ssh":
+        hops = services().db.read(lambda db: route_to(db, TARGETS.resolve(db, wanted.target_id or "", "targetId")))
+        if not hops:
+            raise Invalid({"targetId": "is served by a node; this probe is for an SSH target"})
+        return reply(ask(services(), agent, "probe", Probe(kind="ssh", hops=hops), [hop.credential for hop in hops]))
     project_id = _project_id(wanted.project_id, "to list a workspace") if wanted.kind == "ls" else None
     return reply(_answer(agent, "probe", Probe(kind=wanted.kind, project_id=project_id, path=wanted.path)))
 

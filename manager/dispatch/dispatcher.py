@@ -21,13 +21,13 @@ def dispatch_round(db: Database, config: AgentConfig) -> bool:
     for queued in hopeless:
         db.write(_fail_unmatched, queued.id, config)
     more = config.dispatch_batch_size in (len(startable), len(hopeless))
-    building: set[int] = set()
+    held: set[tuple[str, int | None]] = set()
     for queued in startable:
         agent = fleet.choose(Needs.of(queued.needs))
-        if isinstance(agent, Candidate) and queued.project_id not in building:
+        if isinstance(agent, Candidate) and queued.holds not in held:
             if not db.write(assign, queued.id, agent.id, config):
                 return True  # the view was stale
-            building.add(queued.project_id)
+            held.add(queued.holds)
             agent.load += 1
     return more
 
@@ -41,8 +41,8 @@ def _look(db: Reader, config: AgentConfig) -> tuple[Fleet, list[Queued], list[Qu
     unmatched = [key for key, choice in choices.items() if choice is None]
     return (
         fleet,
-        store.queued_with(db, servable, config.dispatch_batch_size, idle_projects_only=True),
-        store.queued_with(db, unmatched, config.dispatch_batch_size, idle_projects_only=False),
+        store.queued_with(db, servable, config.dispatch_batch_size, unblocked_only=True),
+        store.queued_with(db, unmatched, config.dispatch_batch_size, unblocked_only=False),
     )
 
 
@@ -56,14 +56,14 @@ def _fail_unmatched(tx: Transaction, task_id: int, config: AgentConfig) -> None:
 
 def assign(tx: Transaction, task_id: int, agent_id: int, config: AgentConfig) -> bool:
     agent = find_runner(tx, "agent", agent_id, lock=True)
-    if not agent or agent.declining is not None or not agent.is_online(tx.now(), config.heartbeat_timeout_seconds):
-        return False
-    if store.count_running_on(tx, agent_id) >= agent.capacity:
+    if not agent or not agent.is_online(tx.now(), config.heartbeat_timeout_seconds):
         return False
     task = store.find_task(tx, task_id, lock=True)
     if not task or task.status != "queued":
         return False
     needs = Needs.of(task.needs)
+    if not needs.has_room(agent, store.count_running_on(tx, agent_id)):
+        return False
     toolchains = toolchains_on(tx, agent_id, needs.resource_ids)
     if len(toolchains) < len(needs.resource_ids) or not needs.allows_sandbox(agent.sandbox):
         return False

@@ -1,6 +1,7 @@
 """What becomes of a command that its runner will not carry out."""
 
 from manager.db.session import Transaction
+from manager.deploys.going_back import undo_lost_deploy
 from manager.runners import commands
 from manager.runners.commands import Command
 from manager.tasks import lifecycle
@@ -26,3 +27,4 @@ def abandon(tx: Transaction, command: Command, reason: str, message: str) -> Non
     if commands.close(tx, command.id, "expired", ("acked",), result) and task and command.type == "run_task":
         outcome: Outcome = "canceled" if task.cancel_requested else "failed"
         lifecycle.end_without_agent(tx, task, outcome, reason, message)
+        undo_lost_deploy(tx, task)

@@ -10,16 +10,25 @@ from manager.runners import commands
 from manager.tasks.store import Task
 from manager.tasks.variables import task_variables
 from shared.pipeline import Pipeline
-from shared.protocol import Checkout, Deploy, DeployTarget, RunTask, Toolchain
+from shared.protocol import Build, Checkout, Deploy, DeployTarget, RunTask, Toolchain
 from shared.units import MEGABYTE
 
 
 def send_run_task(tx: Transaction, task: Task, agent_id: int, toolchains: list[Toolchain], config: AgentConfig) -> None:
     document = load_document(tx, task.project_id, task.revision)
-    git = document.git
+    build = _build(task, document, toolchains) if task.kind == "build" else None
     command = RunTask(
-        task_id=task.id,
-        max_log_bytes=config.max_log_megabytes * MEGABYTE,
+        task_id=task.id, max_log_bytes=config.max_log_megabytes * MEGABYTE, build=build, deploy=_deploy(task, document)
+    )
+    credential_ids = [document.git.credential] if build else []
+    if build and build.trusted:
+        credential_ids += [*build.secrets.values(), *(step.credential for step in document.steps)]
+    commands.send(tx, agent_id, task.id, "run_task", command, credential_ids)
+
+
+def _build(task: Task, document: ProjectDocument, toolchains: list[Toolchain]) -> Build:
+    git = document.git
+    return Build(
         project_id=task.project_id,
         checkout=Checkout(
             **dict(git.remote(task.project_id)),
@@ -37,22 +46,16 @@ def send_run_task(tx: Transaction, task: Task, agent_id: int, toolchains: list[T
         toolchains=toolchains,
         pipeline=Pipeline.model_construct(steps=document.steps, artifacts=document.artifacts),
         pipeline_file=document.pipeline_file,
-        deploy=_deploy(task, document),
-    )
-    registry_logins = [step.credential for step in document.steps] if task.trusted else []
-    commands.send(
-        tx, agent_id, task.id, "run_task", command, [git.credential, *command.secrets.values(), *registry_logins]
     )
 
 
 def _deploy(task: Task, document: ProjectDocument) -> Deploy | None:
-    if not task.environment:
+    pairs = zip(json.loads(task.target_ids), json.loads(task.targets), strict=True)
+    targets = [DeployTarget(id=target_id, name=state["name"]) for target_id, state in pairs]
+    if not (targets and task.environment and task.action):
         return None
     environment = document.environment(task.environment)
-    targets = [
-        DeployTarget(id=int(placement.target), name=state["name"])
-        for placement, state in zip(environment.targets, json.loads(task.targets), strict=True)
-    ]
+    migrates = bool(environment.migrate) and task.action == "deploy"
     return Deploy(
-        environment=environment.name, targets=targets, batch=environment.batch, migrates=bool(environment.migrate)
+        action=task.action, environment=environment.name, targets=targets, batch=environment.batch, migrates=migrates
     )

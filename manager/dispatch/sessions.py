@@ -13,7 +13,7 @@ from manager.runners import commands, keys
 from manager.runners.admin import DESCRIBED
 from manager.runners.store import Runner
 from manager.tasks.ownership import own_command
-from manager.tasks.store import tasks_to_stop
+from manager.tasks.store import get_task, tasks_to_stop
 from manager.web.replies import rfc3339
 from shared.protocol import PROTOCOL_VERSION, Ack, Heartbeat, Register, Registered
 
@@ -29,7 +29,7 @@ def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | N
         values["labels"] = json.dumps(call.labels)
     if call.capacity is not None and runner.kind == "agent":
         values["capacity"] = call.capacity
-    tx.update("agent", runner.id, session=session, sandbox=call.sandbox, declining=None, **_HEARD, **values)
+    tx.update("agent", runner.id, session=session, sandbox=call.sandbox, declining=None, stopping=0, **_HEARD, **values)
     if call.git_key and runner.kind == "agent":
         keys.record_key(tx, runner.id, call.git_key)
     for command in commands.acked_commands_of_runner(tx, runner.id):
@@ -69,8 +69,17 @@ def _check_compatible(runner: Runner, call: Register) -> None:
 def heartbeat(tx: Transaction, runner: Runner, call: Heartbeat, config: AgentConfig) -> list[int]:
     """Returns the tasks that the runner must stop."""
     now = tx.now()
-    tx.update("agent", runner.id, declining=call.declining, refused_reports=call.refused_reports, **_HEARD)
-    if runner.declining != call.declining or not runner.is_online(now, config.heartbeat_timeout_seconds):
+    tx.update(
+        "agent",
+        runner.id,
+        declining=call.declining,
+        stopping=call.stopping,
+        refused_reports=call.refused_reports,
+        **_HEARD,
+    )
+    if (runner.declining, runner.stopping) != (call.declining, call.stopping) or not runner.is_online(
+        now, config.heartbeat_timeout_seconds
+    ):
         tx.wake(DISPATCH)
     if call.running_tasks is None:
         return []
@@ -87,7 +96,9 @@ def acknowledge(tx: Transaction, runner: Runner, command_id: int, ack: Ack) -> N
     if ack.status == "rejected":
         why = ack.message or "It gave no reason."
         if command.type == "run_task" and command.status in commands.UNACKED:
-            tx.update("agent", runner.id, declining=why)  # passed over until its next heartbeat
+            # It is passed over until its next heartbeat, for deploys too if it has rejected one.
+            is_deploy = command.task_id is not None and get_task(tx, command.task_id).kind != "build"
+            tx.update("agent", runner.id, declining=why, stopping=is_deploy or runner.stopping)
         if recovery.withdraw(tx, command, "rejected", f"The {runner.kind} {runner.name} rejected it. {why}"):
             return
     elif commands.acknowledge(tx, command_id):

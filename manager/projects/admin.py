@@ -39,21 +39,22 @@ def save_project(tx: Transaction, reference: str | None, written: ProjectDocumen
 
 
 def _check_placements(db: Reader, document: ProjectDocument) -> None:
-    owners: dict[tuple[int, str | None], str] = {}
+    owners: dict[tuple[object, str | None], str] = {}
     for index, environment in enumerate(document.environments):
         seen = set()
         for position, placement in enumerate(environment.targets):
             field = f"environments[{index}].targets[{position}]"
             target = TARGETS.get(db, placement.target)
             path = placement.path or environment.path
+            host = target.node_id or (target.host, target.port, target.jump_id, target.ssh_user)
             if target.id in seen:
                 raise Invalid(
                     {field: f"{target.name} is listed twice; for two copies on one host, create a second target"}
                 )
-            if owner := owners.get((target.node_id, path)):
-                raise Invalid({field: f"{path} on its node is already the path of {owner}; give each its own"})
+            if owner := owners.get((host, path)):
+                raise Invalid({field: f"{path} on its host is already the path of {owner}; give each its own"})
             seen.add(target.id)
-            owners[target.node_id, path] = f"{environment.name} on {target.name}"
+            owners[host, path] = f"{environment.name} on {target.name}"
 
 
 def delete_project(tx: Transaction, reference: str) -> None:

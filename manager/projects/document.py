@@ -50,6 +50,7 @@ class Environment(Landing):
         Field(min_length=1, max_length=1000),
     ]
     path: DeployPath | None = None
+    approval: bool = False
     batch: int = Field(default=1, ge=0, le=1000)
 
     @model_validator(mode="after")
@@ -89,6 +90,9 @@ class ProjectDocument(Pipeline):
             self.pipeline_file or self.artifacts or any(step.type in ("docker", "hbuilderx") for step in self.steps)
         )
         for index, environment in enumerate(self.environments):
+            if environment.approval and not all(artifact.store for artifact in self.artifacts):
+                problem = "cannot wait with an artifact that has `store: false`, which is gone when its build ends"
+                raise Invalid({f"environments[{index}].approval": problem})
             if not (
                 lands_files or environment.prepare or environment.migrate or environment.start or environment.after
             ):

@@ -1,3 +1,4 @@
+import secrets
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -74,3 +75,14 @@ def deleted_project_ids(db: Reader) -> list[int]:
 
 def erase_project(tx: Transaction, project_id: int) -> None:
     tx.execute("DELETE FROM project WHERE id = ?", project_id)
+
+
+def find_environment_id(db: Reader, project_id: int, name: str) -> int | None:
+    found: int | None = db.value("SELECT id FROM environment WHERE project_id = ? AND name = ?", project_id, name)
+    return found
+
+
+def environment_id(tx: Transaction, project_id: int, name: str) -> int:
+    """Creates the row on first use. The caller holds the project's row lock."""
+    found = find_environment_id(tx, project_id, name)
+    return found or tx.insert("environment", project_id=project_id, name=name, owner=secrets.token_hex(16))

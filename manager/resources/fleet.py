@@ -6,25 +6,37 @@ from typing import Literal
 
 from manager.db.session import Reader
 from manager.resources.store import RESOURCES, agents_of
+from manager.runners.store import Runner
 
 
 @dataclass(frozen=True)
 class Needs:
     resource_ids: frozenset[int]
     trusted: bool
+    builds: bool = True
 
     @property
     def key(self) -> str:
-        return " ".join(["trusted" if self.trusted else "untrusted", *map(str, sorted(self.resource_ids))])
+        work = "deploy" if not self.builds else "trusted" if self.trusted else "untrusted"
+        return " ".join([work, *map(str, sorted(self.resource_ids))])
 
     @classmethod
     def of(cls, key: str) -> "Needs":
-        trust, *ids = key.split()
-        return cls(frozenset(map(int, ids)), trust == "trusted")
+        work, *ids = key.split()
+        return cls(frozenset(map(int, ids)), work != "untrusted", work != "deploy")
 
     def allows_sandbox(self, state: str | None) -> bool:
         """`off` is an admin's choice. A sandbox that is merely missing is not."""
         return self.trusted or state in ("on", "off")
+
+    def has_room(self, agent: "Candidate | Runner", load: int) -> bool:
+        """A deploy has one slot beyond the capacity and needs no workspace, so a rollback never waits for a build."""
+        if self.builds:
+            return agent.declining is None and load < agent.capacity
+        return not agent.stopping and load <= agent.capacity
+
+
+DEPLOY_NEEDS = Needs(frozenset(), trusted=True, builds=False)
 
 
 @dataclass
@@ -34,6 +46,7 @@ class Candidate:
     capacity: int
     sandbox: str | None
     declining: str | None
+    stopping: int
     load: int
 
 
@@ -66,7 +79,7 @@ class Fleet:
                 f"An untrusted build needs an agent with a sandbox. On {candidates[0].name}, run "
                 "`sudo apt-get install bubblewrap` or `sudo dnf install bubblewrap`, and restart the agent.",
             )
-        if free := [agent for agent in safe if agent.declining is None and agent.load < agent.capacity]:
+        if free := [agent for agent in safe if needs.has_room(agent, agent.load)]:
             return min(free, key=lambda agent: (agent.load, agent.id))
         excuses = (f" {agent.name} takes no work: {agent.declining}" for agent in safe if agent.declining)
         return Wait("agent_busy", f"Waiting for an agent: all are busy.{next(excuses, '')}")
@@ -77,7 +90,7 @@ def load_fleet(db: Reader, needs: Collection[Needs], timeout_seconds: float) -> 
         return Fleet([], {})
     online = db.records(
         Candidate,
-        "SELECT id, name, capacity, sandbox, declining,"
+        "SELECT id, name, capacity, sandbox, declining, stopping,"
         " (SELECT COUNT(*) FROM task WHERE agent_id = agent.id AND status = 'running')"
         " FROM agent WHERE kind = 'agent' AND enabled = 1 AND online_at >= NOW_MS() - ?",
         int(timeout_seconds * 1000),

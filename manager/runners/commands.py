@@ -29,6 +29,7 @@ class Command:
     request_key: str | None
     status: str
     last_report: int
+    progress: str | None
     result: str | None
     created_at: int
     acked_at: int | None

@@ -19,6 +19,7 @@ class Runner:
     description: str | None
     sandbox: str | None
     declining: str | None
+    stopping: int
     refused_reports: int
     online_at: int | None
     last_heartbeat_at: int | None

@@ -8,8 +8,15 @@ class Target:
     id: int
     name: str
     mode: str
-    node_id: int
+    node_id: int | None
+    host: str | None
+    port: int | None
+    ssh_user: str | None
+    credential_id: int | None
+    jump_id: int | None
+    host_key: str | None
+    offered_host_key: str | None
     created_at: int
 
 
-TARGETS = Catalog("target_server", "target", Target)
+TARGETS = Catalog("target_server", "target", Target, target_column="jump_id")

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from flask import Response, request
 from pydantic import Field
@@ -8,6 +8,7 @@ from manager.auth.guard import admin_blueprint, current_user
 from manager.errors import NotFound
 from manager.projects.store import get_project
 from manager.tasks import artifacts, cases, lifecycle, logs, queue, store, streams
+from manager.tasks.creation import Trigger
 from manager.tasks.store import Task, TaskStatus
 from manager.tasks.view import describe_tasks
 from manager.web.inputs import Page, body, query
@@ -23,6 +24,7 @@ blueprint = admin_blueprint("tasks")
 class TaskFilter(Page):
     project_id: Reference | None = None
     status: TaskStatus | None = None
+    kind: Literal["build", "deploy", "restart"] | None = None
 
 
 class CaseFilter(Page):
@@ -41,44 +43,37 @@ class LastEvent(Document):
     after: Count = Field(alias="Last-Event-ID")
 
 
-def _describe(task: Task) -> dict[str, Any]:
+def task_reply(task: Task, status: int = 200) -> Response:
     manager = services()
-    return manager.db.read(describe_tasks, [task], manager.config.agent)[0]
+    return reply(manager.db.read(describe_tasks, [task], manager.config.agent)[0], status)
 
 
 @blueprint.post("/projects/<reference>/tasks")
 def queue_build(reference: str) -> Response:
     manager = services()
-    trigger = queue.Trigger("manual", current_user().username)
+    trigger = Trigger("manual", current_user().username)
     limit = manager.config.agent.queue_limit
-    return reply(
-        _describe(manager.db.write(queue.enqueue_build, reference, body(queue.BuildRequest), trigger, limit)), 201
-    )
+    return task_reply(manager.db.write(queue.enqueue_build, reference, body(queue.BuildRequest), trigger, limit), 201)
 
 
 @blueprint.get("/tasks")
 def list_tasks() -> Response:
     manager, wanted = services(), query(TaskFilter)
     project_id = manager.db.read(get_project, wanted.project_id).id if wanted.project_id else None
-    tasks, total = manager.db.read(store.list_tasks, project_id, wanted.status, wanted.limit, wanted.offset)
+    tasks, total = manager.db.read(
+        store.list_tasks, project_id, wanted.status, wanted.kind, wanted.limit, wanted.offset
+    )
     return listing(manager.db.read(describe_tasks, tasks, manager.config.agent), total)
 
 
 @blueprint.get("/tasks/<id:task_id>")
 def get_task(task_id: int) -> Response:
-    return reply(_describe(services().db.read(store.get_task, task_id)))
+    return task_reply(services().db.read(store.get_task, task_id))
 
 
 @blueprint.post("/tasks/<id:task_id>/cancel")
 def cancel_task(task_id: int) -> Response:
-    return reply(_describe(services().db.write(lifecycle.cancel, task_id, current_user().username)))
-
-
-@blueprint.post("/tasks/<id:task_id>/retry")
-def retry_task(task_id: int) -> Response:
-    manager = services()
-    task = manager.db.write(queue.retry_task, task_id, current_user().username, manager.config.agent.queue_limit)
-    return reply(_describe(task), 201)
+    return task_reply(services().db.write(lifecycle.cancel, task_id, current_user().username))
 
 
 @blueprint.get("/tasks/<id:task_id>/logs")
@@ -117,8 +112,10 @@ def list_tests(task_id: int) -> Response:
 
 def _kept_archives(task_id: int) -> list[artifacts.StoredArchive]:
     db = services().db
-    db.read(store.get_task, task_id)
-    return [archive for archive in db.read(artifacts.archives_of, task_id) if archive.store == "artifact"]
+    task = db.read(store.get_task, task_id)
+    return [
+        archive for archive in db.read(artifacts.archives_of, task.build_id or task.id) if archive.store == "artifact"
+    ]
 
 
 @blueprint.get("/tasks/<id:task_id>/artifacts")

@@ -41,6 +41,12 @@ def archives_of(db: Reader, task_id: int) -> list[StoredArchive]:
     )
 
 
+def is_whole(db: Reader, build: Task, kept_only: bool) -> bool:
+    """Whether the manager has all that the build uploaded. A relayed archive serves only its own task."""
+    relayed = kept_only and any(archive.store == "relay" for archive in archives_of(db, build.id))
+    return not (build.archives_lost or relayed)
+
+
 def receive(services: Services, task: Task, seq: int, upload: Upload, sha256: str, blocks: Iterable[bytes]) -> None:
     if seq > MAX_SEQ:
         raise NotFound(f"A task's archives are numbered from 0 to {MAX_SEQ}.")
@@ -106,4 +112,5 @@ def remove_spent_relay_files(services: Services) -> None:
 
 
 def _forget_relay_files(tx: Transaction, task_id: int) -> None:
+    tx.update("task", task_id, archives_lost=1)
     tx.execute("DELETE FROM artifact WHERE task_id = ? AND store = 'relay'", task_id)

@@ -34,9 +34,19 @@ def _move(tx: Transaction, task: Task, status: TaskStatus, **changes: Any) -> No
     tx.wake(task_topic(task.id))
 
 
+def approve(tx: Transaction, task: Task, username: str) -> None:
+    logs.append(tx, task.id, [logs.remark(tx, f"Approved by {username}.")])
+    _move(tx, task, "queued")
+    tx.wake(DISPATCH)
+
+
 def start(tx: Transaction, task: Task, agent_id: int) -> None:
-    """Raises `Duplicate` if the project has a running build."""
-    _move(tx, task, "running", agent_id=agent_id, building_project_id=task.project_id, phase="checkout", started_at=NOW)
+    """Raises `Duplicate` if another task holds the project's workspace or, for a deploy, the environment."""
+    if task.kind == "build":
+        held: dict[str, Any] = {"building_project_id": task.project_id, "phase": "checkout"}
+    else:
+        held = {"deploying_environment_id": task.environment_id, "phase": "deploy"}
+    _move(tx, task, "running", agent_id=agent_id, started_at=NOW, **held)
 
 
 def requeue(tx: Transaction, task: Task, why: str) -> None:

@@ -11,8 +11,9 @@ from manager.runners import commands
 from manager.runners.store import Runner
 from manager.tasks import cases, lifecycle, logs
 from manager.tasks.ownership import reporting_command
+from manager.tasks.promotion import request_approval
 from manager.tasks.store import Task
-from shared.protocol import CaseResults, LogBlock, Reports, Status
+from shared.protocol import CaseResults, LogBlock, Progress, Reports, Status
 
 _COLUMNS = {
     "phase": "phase",
@@ -43,6 +44,8 @@ def take_reports(tx: Transaction, runner: Runner, task_id: int, batch: Reports) 
         last = report.number
         if isinstance(report, LogBlock):
             blocks.append(report)
+        elif isinstance(report, Progress):
+            tx.update("agent_command", command.id, progress=report.model_dump_json())
         elif command.type != "run_task":
             raise Forbidden("not_assigned", "Only a task's agent reports its status.")
         elif isinstance(report, CaseResults):
@@ -72,6 +75,8 @@ def _apply(tx: Transaction, task: Task, changes: dict[str, Any], result: Status 
     if result and result.outcome:
         changes.pop("message", None)
         lifecycle.finish(tx, task, result.outcome, result.reason, result.message, **changes)
+        if task.environment:
+            request_approval(tx, task.id)
     elif changes:
         tx.update("task", task.id, **changes)
         tx.wake(task_topic(task.id))

@@ -45,8 +45,8 @@ def upload_archive(task_id: int, seq: int) -> Response:
 def download_archive(task_id: int, seq: int) -> Response:
     manager = services()
     runner, _ = runner_call(FromRunner)
-    manager.db.read(working_task, runner, task_id, "run_deploy")
-    for archive in manager.db.read(artifacts.archives_of, task_id):
+    task = manager.db.read(working_task, runner, task_id, "run_deploy" if runner.kind == "node" else "run_task")
+    for archive in manager.db.read(artifacts.archives_of, task.build_id or task.id):
         if archive.seq == seq:
             return download(
                 artifacts.open_archive(manager, archive), archive.size, archive.sha256, f"download-{seq}.tar.gz"

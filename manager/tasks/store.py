@@ -26,7 +26,15 @@ class Task:
     ref: str | None
     commit_id: str | None
     commit_message: str | None
+    action: Literal["deploy", "rollback", "restart", "undo"] | None
     environment: str | None
+    environment_id: int | None
+    target_ids: str
+    build_id: int | None
+    build_number: int
+    origin_id: int | None
+    superseded: int
+    archives_lost: int
     parameters: str
     phase: str | None
     progress: int
@@ -63,11 +71,13 @@ def get_task(db: Reader, task_id: int, lock: bool = False) -> Task:
 
 
 def list_tasks(
-    db: Reader, project_id: int | None, status: TaskStatus | None, limit: int, offset: int
+    db: Reader, project_id: int | None, status: TaskStatus | None, kind: str | None, limit: int, offset: int
 ) -> tuple[list[Task], int]:
     """Newest first, and how many there are in all."""
-    conditions = ["project_id = ?" if project_id else _VISIBLE] + ["status = ?"] * bool(status)
-    values: list[Any] = [value for value in (project_id, status) if value]
+    conditions = (
+        ["project_id = ?" if project_id else _VISIBLE] + ["status = ?"] * bool(status) + ["kind = ?"] * bool(kind)
+    )
+    values: list[Any] = [value for value in (project_id, status, kind) if value]
     where = f"WHERE {' AND '.join(conditions)}"
     order = "number" if project_id and not status else "id"  # the same order, by the index that fits
     tasks = db.records(Task, f"{_SELECT} {where} ORDER BY {order} DESC LIMIT ? OFFSET ?", *values, limit, offset)
@@ -86,18 +96,30 @@ def count_running_on(db: Reader, agent_id: int) -> int:
 class Queued:
     id: int
     project_id: int
+    kind: str
+    environment_id: int | None
     needs: str
+
+    @property
+    def holds(self) -> tuple[str, int | None]:
+        """What it has to itself while it runs."""
+        return ("project", self.project_id) if self.kind == "build" else ("environment", self.environment_id)
 
 
 def queued_needs(db: Reader) -> list[str]:
     return db.column("SELECT DISTINCT needs FROM task WHERE status = 'queued'")
 
 
-def queued_with(db: Reader, needs: list[str], limit: int, idle_projects_only: bool) -> list[Queued]:
+def queued_with(db: Reader, needs: list[str], limit: int, unblocked_only: bool) -> list[Queued]:
     """In queue order."""
-    idle = " AND NOT EXISTS (SELECT 1 FROM task AS other WHERE other.building_project_id = task.project_id)"
+    idle = (
+        " AND NOT (kind = 'build' AND EXISTS (SELECT 1 FROM task AS other WHERE"
+        " other.building_project_id = task.project_id))"
+        " AND NOT (kind != 'build'"
+        " AND EXISTS (SELECT 1 FROM task AS other WHERE other.deploying_environment_id = task.environment_id))"
+    )
     sql = f"SELECT {columns(Queued)} FROM task WHERE status = 'queued' AND needs IN ({marks(needs)})"
-    sql += f"{idle * idle_projects_only} ORDER BY priority DESC, queue_seq LIMIT ?"
+    sql += f"{idle * unblocked_only} ORDER BY priority DESC, queue_seq LIMIT ?"
     return db.records(Queued, sql, *needs, limit) if needs else []
 
 
@@ -105,6 +127,17 @@ def running_builds(db: Reader, project_ids: set[int]) -> dict[int, int]:
     """The number of each project's running build."""
     sql = f"SELECT project_id, number FROM task WHERE building_project_id IN ({marks(project_ids)})"
     return {row["project_id"]: row["number"] for row in db.rows(sql, *project_ids)}
+
+
+def running_deploys(db: Reader, environment_ids: set[int | None]) -> dict[int | None, int]:
+    """The id of the task that holds each environment."""
+    sql = f"SELECT environment_id, id FROM task WHERE deploying_environment_id IN ({marks(environment_ids)})"
+    return {row["environment_id"]: row["id"] for row in db.rows(sql, *environment_ids)}
+
+
+def unfinished_in_environment(tx: Transaction, environment_id: int) -> list[Task]:
+    sql = f"{_SELECT} WHERE environment_id = ? AND status IN ('waiting', 'queued', 'running') ORDER BY id FOR UPDATE"
+    return tx.records(Task, sql, environment_id)
 
 
 def project_names(db: Reader, project_ids: set[int]) -> dict[int, str]:

@@ -11,7 +11,7 @@ def task_variables(task: Task, document: ProjectDocument) -> dict[str, str]:
         "CI": "true",
         "CICD_PROJECT": document.name,
         "CICD_TASK_ID": str(task.id),
-        "CICD_BUILD_NUMBER": str(task.number),
+        "CICD_BUILD_NUMBER": str(task.build_number),
         "CICD_REF": task.ref or "",
         "CICD_COMMIT": task.commit_id or "",
         **({"CICD_IMAGE": task.image} if task.image else {}),

@@ -22,11 +22,16 @@ def describe_tasks(db: Reader, tasks: list[Task], config: AgentConfig) -> list[d
 
 def _why_waiting(db: Reader, queued: list[Task], config: AgentConfig) -> dict[int, Waiting]:
     building = store.running_builds(db, {task.project_id for task in queued})
-    needs = {task.id: Needs.of(task.needs) for task in queued if task.project_id not in building}
+    deploying = store.running_deploys(db, {task.environment_id for task in queued if task.kind != "build"})
+    needs = {
+        task.id: Needs.of(task.needs) for task in queued if task.kind != "build" or task.project_id not in building
+    }
     fleet = load_fleet(db, needs.values(), config.heartbeat_timeout_seconds)
     waiting: dict[int, Waiting] = {}
     for task in queued:
-        if number := building.get(task.project_id):
+        if task.kind != "build" and (holder := deploying.get(task.environment_id)):
+            waiting[task.id] = "environment_busy", f"Waiting for task {holder} to finish with {task.environment}."
+        elif task.kind == "build" and (number := building.get(task.project_id)):
             waiting[task.id] = "project_running", f"Waiting for build #{number} of this project to end."
         elif isinstance(choice := fleet.choose(needs[task.id]), Wait):
             waiting[task.id] = choice.reason, choice.message
@@ -35,6 +40,8 @@ def _why_waiting(db: Reader, queued: list[Task], config: AgentConfig) -> dict[in
 
 def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, Any]:
     queue_reason, message = waiting
+    if task.status == "waiting":
+        message = f"Waiting for approval: `cicd approve {task.id}`."
     return {
         "id": task.id,
         "number": task.number,
@@ -53,6 +60,7 @@ def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, An
         "commit": task.commit_id,
         "commitMessage": task.commit_message,
         "environment": task.environment,
+        "buildId": task.build_id,
         "parameters": json.loads(task.parameters),
         "trusted": bool(task.trusted),
         "image": task.image,

@@ -21,6 +21,7 @@ def add_catalog_routes(
     model: type[Model],
     save: Callable[[Transaction, Record | None, Model], Record],
     describe: Callable[[Reader, Record], dict[str, Any]],
+    read_only: tuple[str, ...] = (),
 ) -> None:
     """A PUT changes the fields that it has, and keeps the rest."""
     path = f"/{catalog.noun}s"
@@ -28,7 +29,7 @@ def add_catalog_routes(
     def write(tx: Transaction, reference: str | None, fields: dict[str, Any]) -> dict[str, Any]:
         stored = None if reference is None else catalog.get(tx, reference, lock=True)
         fields = describe(tx, stored) | fields if stored else fields
-        document = validate(model, {key: value for key, value in fields.items() if key not in _READ_ONLY})
+        document = validate(model, {key: value for key, value in fields.items() if key not in _READ_ONLY + read_only})
         return describe(tx, save(tx, stored, document))
 
     @blueprint.get(path)

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import statistics
 import subprocess
 import time
 from collections.abc import Iterator
@@ -141,4 +142,34 @@ def files(site: Site) -> Figures:
     )
 
 
-CASES = {case.__name__: case for case in (latency, throughput, logs, live, artifacts, files)}
+def ssh(site: Site) -> Figures:
+    """Each lands a stored build again, with no hooks, so the figure is the landing alone."""
+    site.add_runner("agent")
+    host = site.add_ssh_host()
+    small_files = {f"{number % 50}/{number}.html": os.urandom(5000).hex().encode() for number in range(5000)}
+    for label, contents, count in (
+        ("5,000 files, 50 MB", small_files, 1),
+        ("one 100 MB jar", {"app.jar": os.urandom(100 << 20)}, 1),
+        ("1 KB to 10 targets", {"file": os.urandom(1024)}, 10),
+    ):
+        source = site.folder / site.unique("source")
+        for name, data in contents.items():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            (source / name).write_bytes(data)
+        paths = [site.folder / site.unique("srv") for _ in range(count)]
+        targets = [{"target": site.add_target(host), "path": str(path)} for path in paths]
+        environments = [{"name": "live", "targets": targets, "batch": 0}]
+        build = site.build(
+            site.add_project(f"cp -r {source} out", artifacts=[{"name": "a", "path": "out"}], environments=environments)
+        )
+        times = []
+        for _ in range(4):
+            os.sync()
+            (task,) = _await_quietly(site, [site.call("POST", f"tasks/{build['id']}/deploy", {"environment": "live"})])
+            times.append(_duration(task))
+        for path in paths:
+            subprocess.run(["diff", "-r", source, f"{path}/current/"], check=True)
+        yield f"A stored build over SSH: {label}", f"{statistics.median(times[1:]):.2f} s"
+
+
+CASES = {case.__name__: case for case in (latency, throughput, logs, live, artifacts, files, ssh)}

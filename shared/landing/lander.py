@@ -1,155 +1,125 @@
-"""Runs land.sh on this host, one operation at a time."""
+"""Performs a phase of a deploy by running land.sh, through a shell that is local or at the end of an SSH link."""
 
-import math
-import os
-import subprocess
-import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import Protocol
 
 from isal import igzip
 
-from shared.landing.kit import kit_files, kit_folder
-from shared.processes import Output, Stopped, Supervisor, host_environment
-from shared.protocol import Archive, Release
-from shared.runner.job import Failure
-from shared.runner.transfer import BLOCK_BYTES
+from shared.landing.kit import IMAGE_FOLDER, attempt_tar
+from shared.processes import Stopped
+from shared.protocol import Archive, PhaseResult, RunDeploy
+from shared.runner.job import Failure, credential_from
+from shared.runner.transfer import BLOCK_BYTES, TransferProgress
+
+_UNPACK_AND_OPEN = (
+    'kit=$(mktemp -d) && trap \'rm -rf "$kit"\' EXIT && tar -x -o -m -f - -C "$kit" && sh "$kit/land.sh" open "$1"'
+)
+# An attempt that is gone never opened, or a later one has cleared it away.
+_IF_STILL_THERE = '[ -f "$1" ] || { echo "gone" >&2; exit; }; exec sh "$@"'
+_OPERATIONS = {"migrate": "migrate", "start": "activate", "restart": "restart", "revert": "revert", "finish": "finish"}
+
+
+class Shell(Protocol):
+    is_remote: bool
+
+    def run(
+        self, command: Sequence[str], stdin: Iterable[bytes], write: Callable[[bytes], None], tick: Callable[[], None]
+    ) -> str:
+        """Runs it to its end, calling `tick` often meanwhile, and returns its standard error."""
 
 
 class Lander:
-    def __init__(
-        self,
-        root: Path,
-        release: Release,
-        supervisor: Supervisor,
-        write: Callable[[bytes], None],
-        stop: threading.Event,
-    ) -> None:
-        self._root = root
-        self._release = release
-        self._supervisor = supervisor
+    def __init__(self, shell: Shell, order: RunDeploy, write: Callable[[bytes], None], stop: threading.Event) -> None:
+        self._shell = shell
+        self._order = order
+        self._release = order.release
         self._write = write
         self._stop = stop
-        self._kit = Path(kit_folder(str(root), release))
+        self._aborted = False
 
-    def open(self, scratch: Path, secrets: Mapping[str, str]) -> None:
-        """Claims the path, takes the turn, and makes the release's folder."""
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            Path(folder, "hooks").mkdir()
-            for name, text in kit_files(str(self._root), self._release, secrets).items():
-                Path(folder, name).touch(mode=0o600)
-                Path(folder, name).write_text(text, encoding="utf-8")
-            self._run("open", kit=Path(folder))
-
-    def unpack(self, archive: Archive, file: Path) -> None:
-        with _decompressed(file) as tar_stream:
-            self._run("unpack", f"{archive.seq}-{archive.name[:40]}", archive.to, stdin=tar_stream)
-
-    def prepare(self) -> None:
-        self._run("prepare")
-
-    def migrate(self) -> None:
-        self._run("migrate")
-
-    def activate(self) -> str:
-        return self._run_to_its_end("activate")
-
-    def revert(self) -> str:
-        return self._run_to_its_end("revert")
-
-    def finish(self) -> None:
-        if self._kit.exists():
-            self._run("finish")
-
-    def _command(self, operation: str, *arguments: str, kit: Path | None = None) -> list[str]:
-        return ["sh", str((kit or self._kit) / "land.sh"), operation, str(self._release.turn), *arguments]
-
-    def _run(self, operation: str, *arguments: str, kit: Path | None = None, stdin: int = subprocess.DEVNULL) -> None:
-        with _verdict_pipe() as (read_verdict, stderr):
-            self._supervisor.run(
-                self._command(operation, *arguments, kit=kit),
-                cwd=Path("/"),
-                env=host_environment(),
-                on_output=self._write,
-                stop=self._stop,
-                timeout=math.inf,  # the script limits each hook
-                stdin=stdin,
-                stderr=stderr,
+    def stage(self, fetch: Callable[[Archive], Path], progress: Callable[[Archive], TransferProgress]) -> PhaseResult:
+        order = self._order
+        secrets = {
+            name: credential_from(order.vault, source).value for name, source in self._release.landing.secrets.items()
+        }
+        opening = ["sh", "-c", _UNPACK_AND_OPEN, "sh", str(self._release.turn)]
+        opened = self._run(opening, [attempt_tar(self._release, secrets)], abortable=False)
+        if not opened.ok or opened.message == "kept":
+            return opened.model_copy(update={"message": ""}) if opened.ok else opened
+        if order.archives is None:
+            raise Failure(
+                "artifact_missing", "The manager no longer has all of this build's artifacts (`store: false`)."
             )
-            read_verdict()
+        for archive in order.archives:
+            place = [f"{archive.seq}-{archive.name[:40]}", archive.to if archive.seq else IMAGE_FOLDER]
+            if self._shell.is_remote:
+                result = self._operate(
+                    "unpack", *place, archive.sha256, stdin=self._sent(fetch(archive), progress(archive))
+                )
+            else:
+                result = self._operate("unpack", *place, stdin=self._inflated(fetch(archive)))
+            if not result.ok:
+                return result
+        return self._operate("prepare")
 
-    def _run_to_its_end(self, operation: str) -> str:
-        """Unsupervised: a switch must never be killed halfway, and what it starts must outlive us."""
-        with _verdict_pipe() as (read_verdict, stderr):
-            with subprocess.Popen(
-                self._command(operation),
-                cwd="/",
-                env=host_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                start_new_session=True,
-            ) as process:
-                output = Output(process, self._write)
-                try:
-                    output.follow(self._stop, math.inf)
-                except Stopped:
-                    subprocess.run(self._command("abort"), capture_output=True, check=False)
-                    output.follow(threading.Event(), math.inf)
-                output.drain()
-            return read_verdict()
+    def perform(self) -> PhaseResult:
+        """Any phase after staging."""
+        return self._operate(_OPERATIONS[self._order.phase])
 
+    def _sent(self, path: Path, progress: TransferProgress) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            while (block := file.read(BLOCK_BYTES)) and not self._stop.is_set():
+                yield block
+                progress.advance_to(file.tell())
+        progress.finish()
 
-@contextmanager
-def _verdict_pipe() -> Iterator[tuple[Callable[[], str], int]]:
-    """A pipe, not a file, so that a full disk can still be reported."""
-    reading, writing = os.pipe()
-    os.set_blocking(reading, False)
+    def _inflated(self, path: Path) -> Iterator[bytes]:
+        """Several times faster than the gzip command."""
+        with igzip.open(path) as stream:  # type: ignore[no-untyped-call]
+            while (block := stream.read(BLOCK_BYTES)) and not self._stop.is_set():
+                yield block
 
-    def read_verdict() -> str:
-        text = ""
-        with suppress(BlockingIOError):
-            text = os.read(reading, 1 << 16).decode(errors="replace").strip()
-        code, _, message = text.partition(" ")
-        if code == "ok":
-            return message
-        if code == "canceled":
+    def _command(self, operation: str, *arguments: str) -> list[str]:
+        path = self._release.path if self._release.path.startswith("/") else f"./{self._release.path}"
+        script = f"{path}/.cicd/attempts/{self._release.attempt}/land.sh"
+        return ["sh", "-c", _IF_STILL_THERE, "sh", script, operation, str(self._release.turn), *arguments]
+
+    def _operate(self, operation: str, *arguments: str, stdin: Iterable[bytes] = ()) -> PhaseResult:
+        is_staging = operation in ("unpack", "prepare", "migrate")
+        result = self._run(self._command(operation, *arguments), stdin, abortable=is_staging or operation == "activate")
+        if is_staging and self._stop.is_set():
             raise Stopped
-        if code.isidentifier():
-            raise Failure(code, message)
-        raise Failure("deploy_failed", f"The landing script broke off. {text}".strip())
+        if result.reason != "gone":
+            return result
+        if operation in ("revert", "finish"):
+            return PhaseResult(ok=True, message="It was not touched, or has had a later deploy.")
+        raise Failure("superseded", "A later deploy has reached this target, so this one changes nothing.")
 
-    try:
-        yield read_verdict, writing
-    finally:
-        os.close(reading)
-        os.close(writing)
+    def _run(self, command: list[str], stdin: Iterable[bytes], abortable: bool) -> PhaseResult:
+        def abort_if_stopped() -> None:
+            if abortable and self._stop.is_set() and not self._aborted:
+                self._aborted = True
+                self._shell.run(self._command("abort"), (), lambda _: None, lambda: None)
 
-
-@contextmanager
-def _decompressed(file: Path) -> Iterator[int]:
-    """A pipe with the archive's tar stream. Inflating here is several times faster than the gzip command."""
-    reading, writing = os.pipe()
-    damage: list[Exception] = []
-
-    def inflate(archive: IO[bytes]) -> None:
-        try:
-            with suppress(BrokenPipeError), open(writing, "wb") as pipe, igzip.open(archive) as stream:  # type: ignore[no-untyped-call]
-                while block := stream.read(BLOCK_BYTES):
-                    pipe.write(block)
-        except Exception as error:
-            damage.append(error)
-
-    with file.open("rb") as archive:
-        thread = threading.Thread(target=inflate, args=(archive,))
-        thread.start()
-        try:
-            yield reading
-        finally:
-            os.close(reading)
-            thread.join()
-    if damage:
-        raise Failure("deploy_failed", f"The archive is damaged ({damage[0]}). Run the build again.")
+        errors = self._shell.run(command, stdin, self._write, abort_if_stopped).strip()
+        # A remote account's start-up files may print something before the verdict.
+        code, live, message = [*errors.rpartition("\n")[2].split(" ", 2), "", ""][:3]
+        if code == "gone":
+            return PhaseResult(ok=False, reason=code)
+        if not (code.isascii() and code.replace("_", "").islower() and code.isidentifier() and live):
+            full = "No space left" in errors
+            return PhaseResult(
+                ok=False,
+                reason="disk_full" if full else "deploy_failed",
+                message=f"The landing script broke off. {errors}",
+            )
+        # After these, the link says what should be running, not what is.
+        is_known = code not in ("revert_failed", "restart_failed", "unknown")
+        return PhaseResult(
+            ok=code == "ok",
+            reason=None if code == "ok" else "deploy_failed" if code == "unknown" else code,
+            message=message,
+            live=("" if live == "-" else live) if is_known else None,
+        )

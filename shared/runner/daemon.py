@@ -27,7 +27,6 @@ from shared.protocol import (
     CommandResult,
     Commands,
     Heartbeat,
-    PhaseResult,
     Register,
     Registered,
     RunnerKind,
@@ -225,6 +224,7 @@ class Daemon:
             agent_id=self._client.agent_id,
             running_tasks=sorted(tasks),
             declining="It is shutting down." if self._signals else self._role.excuse(),
+            stopping=bool(self._signals),
             refused_reports=self._outbox.refused_count(),
         )
         if reply := self._client.post("heartbeat", heartbeat, Cancellations):
@@ -264,12 +264,9 @@ class Daemon:
     def _run_errand(self, command: Command, errand: Errand) -> None:
         """Someone is waiting for the answer, so it is not kept in the outbox."""
         try:
-            answer = {"ok": True} | errand(Context(self._client, self._supervisor, self._halted))
+            answer = {"ok": True} | errand(Context(self._client, self._supervisor, self._halted, command.id))
         except Exception as error:
-            ending = ending_for(error)
-            answer = PhaseResult(ok=False, reason=ending.reason, message=ending.message).model_dump(
-                include={"ok", "reason", "message"}
-            )
+            answer = ending_for(error).as_result().model_dump(include={"ok", "reason", "message"})
         result = CommandResult(agent_id=self._client.agent_id, result=answer)
         try:
             self._call(lambda: self._client.post(f"commands/{command.id}/result", result, Message))

@@ -10,7 +10,7 @@ from typing import Any
 
 from shared.errors import describe_os_error
 from shared.processes import Stopped, Supervisor
-from shared.protocol import Credential, Outcome, Vault
+from shared.protocol import Credential, Outcome, PhaseResult, Vault
 from shared.runner.client import Dismissed, ManagerClient, Refused
 from shared.runner.outbox import Stream
 
@@ -31,12 +31,16 @@ class Ending:
     reason: str | None
     message: str
 
+    def as_result(self) -> PhaseResult:
+        return PhaseResult(ok=self.outcome == "success", reason=self.reason, message=self.message)
+
 
 @dataclass(frozen=True)
 class Context:
     client: ManagerClient
     supervisor: Supervisor
     stop: threading.Event  # the work is canceled, or no longer ours
+    command_id: int
 
 
 # The work of a synchronous command. It returns the answer.
@@ -45,7 +49,6 @@ Errand = Callable[[Context], dict[str, Any]]
 
 @dataclass(frozen=True)
 class JobContext(Context):
-    command_id: int
     reports: Stream
     halted: threading.Event  # the process is about to exit
 

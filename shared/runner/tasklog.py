@@ -34,12 +34,19 @@ class TaskLog:
         self._source = source
         self._max_bytes = max_bytes
         self._max_line_bytes = max_line_bytes
-        self._secret_forms = forms_of(secrets)
+        self._secrets = frozenset(secrets)
+        self._secret_forms = forms_of(self._secrets)
         self._lock = threading.Lock()
         self._bytes = 0
         self._tail: deque[tuple[LogBlock, int]] = deque()
         self._tail_bytes = 0
         self._dropped_lines = 0
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        """For output that is opened from now on."""
+        with self._lock:
+            self._secrets = self._secrets.union(secrets)
+            self._secret_forms = forms_of(self._secrets)
 
     def mask(self, text: str) -> str:
         """For text that goes to the manager outside the log."""

@@ -93,3 +93,10 @@ def test_any_files_come_back_from_the_archive(tmp_path_factory, files):
         packed.path.stat().st_size,
         hashlib.sha256(packed.path.read_bytes()).hexdigest(),
     )
+
+
+def test_many_double_stars_do_not_multiply_the_walk(workspace):
+    deep = workspace.joinpath(*"d" * 25)
+    deep.mkdir(parents=True)
+    (deep / "x.xml").touch()
+    assert names(workspace, "**/" * 25 + "x.xml") == ["d/" * 25 + "x.xml"]

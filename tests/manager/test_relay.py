@@ -13,10 +13,11 @@ class Deploy:
         self.task = manager.queue(environment="live")
         self.build = self.agent.take()
         self.agent.upload(self.task, b"0123456789", store=False)
+        self.agent.post(f"tasks/{self.task}/turn")
 
     def ask(self, phase="upload", **body):
         return self.agent.post(
-            f"tasks/{self.task}/relay", **{"targetId": self.target, "phase": phase, "wait": 0, "archives": [1]} | body
+            f"tasks/{self.task}/relay", **{"targetId": self.target, "phase": phase, "wait": 0} | body
         )
 
     def answer(self, command, **result):
@@ -30,13 +31,13 @@ def deploy(manager):
 
 
 def test_asking_twice_sends_one_command_and_the_first_answer_counts(deploy):
-    assert [deploy.ask().status_code for _ in range(2)] == [204, 204]
+    assert [deploy.ask().json["result"] for _ in range(2)] == [None, None]
     command = deploy.node.take()
 
     deploy.answer(command, ok=True, message="first")
     deploy.answer(command, ok=False, message="second")
 
-    assert deploy.ask().json["message"] == "first"
+    assert deploy.ask().json["result"]["message"] == "first"
 
 
 def test_agent_and_node_share_one_gapless_log(manager, deploy):
@@ -80,14 +81,14 @@ def test_a_phase_times_out_only_without_progress(manager, deploy):
     deploy.ask()
     command = deploy.node.take()
     manager.pass_time(500)
-    deploy.node.report(command, block(1, "still here\n"))
+    deploy.node.report(command, {"type": "progress", "message": "3 MB of 9 MB"})
     manager.pass_time(500)
-    assert deploy.ask().status_code == 204
+    assert deploy.ask().json["progress"]["message"] == "3 MB of 9 MB"
 
     manager.pass_time(101)
     deploy.ask()
 
-    assert deploy.ask().json["reason"] == "relay_timeout"
+    assert deploy.ask().json["result"]["reason"] == "relay_timeout"
     assert deploy.node.heartbeat(deploy.task) == [deploy.task]
 
 
@@ -96,7 +97,7 @@ def test_after_a_cancel_only_tidying_phases_are_sent(manager, deploy):
     manager.call("POST", f"tasks/{deploy.task}/cancel")
     deploy.ask()
 
-    assert deploy.ask().json["reason"] == "canceled"
+    assert deploy.ask().json["result"]["reason"] == "canceled"
     assert refusal(deploy.ask("start")) == (409, "canceled")
     deploy.ask("revert")
     assert [command["payload"]["phase"] for command in deploy.node.poll()] == ["revert"]
@@ -110,6 +111,7 @@ def test_each_deploy_has_a_higher_turn_and_the_same_owner(manager, deploy):
         deploy.agent.finish(deploy.build)
         deploy.task = manager.queue(environment="live")
         deploy.build = deploy.agent.take()
+        deploy.agent.post(f"tasks/{deploy.task}/turn")
 
     assert releases[0]["turn"] < releases[1]["turn"] < releases[2]["turn"]
     assert len({release["owner"] for release in releases}) == 1

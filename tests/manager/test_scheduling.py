@@ -28,7 +28,7 @@ def test_only_an_agent_with_all_the_resources_is_a_candidate_and_labels_do_not_c
     manager.add_project(steps=[{"type": "maven", "jdkId": "jdk"}, {"type": "npm", "nodeId": "node"}])
     manager.queue()
 
-    toolchains = both.take()["payload"]["toolchains"]
+    toolchains = both.take()["payload"]["build"]["toolchains"]
 
     assert sorted((toolchain["name"], toolchain["path"]) for toolchain in toolchains) == [
         ("jdk", "/opt/jdk"),

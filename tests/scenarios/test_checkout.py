@@ -149,3 +149,25 @@ def test_the_agents_git_runs_nothing_that_a_step_planted(site, repository):
     site.build(project)
 
     assert not (workspace_of(site, project) / "planted").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "setup"),
+    [
+        ("dist", "mkdir -p out; ln -s out dist"),
+        ("out/*.js", "git init -q out"),
+        ("out", "mkdir out"),
+        (".", "mkdir out"),
+    ],
+)
+def test_nothing_stale_ships_wherever_it_hides(site, repository, path, setup):
+    script = f"{setup}; chmod 755 out; touch out/$CICD_BUILD_NUMBER.js; chmod 555 out"
+    project = site.add_project(script, repository=repository, artifacts=[{"name": "a", "path": path}])
+    site.build(project)
+    assert [file.name for file in site.unpack_artifact(site.build(project), "a").rglob("*.js")] == ["2.js"]
+
+
+def test_a_steps_edits_and_tags_do_not_outlive_it(site, repository):
+    script = "cat file; git tag; git update-index --skip-worktree file; echo stamped >file; git tag mine"
+    project = site.add_project(script, repository=repository, git={"depth": 0})
+    assert [site.printed(site.build(project)) for _ in range(2)] == [["one"]] * 2

@@ -35,7 +35,7 @@ def test_apply_run_logs_and_status(site):
     ] == failed.stdout.splitlines()
     assert json.loads(site.cicd("run", name, "--json").stdout)["status"] == "success"
     assert site.cicd("retry", name).returncode == 0
-    assert [row.split()[4] for row in site.cicd("status", name).stdout.splitlines()[1:]] == [
+    assert [row.split()[5] for row in site.cicd("status", name).stdout.splitlines()[1:]] == [
         "success",
         "success",
         "failed",

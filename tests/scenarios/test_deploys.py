@@ -1,3 +1,5 @@
+"""One suite of landing tests, the same under a node and over SSH."""
+
 import os
 import subprocess
 
@@ -9,8 +11,8 @@ from tests.support.site import processes_in
 
 
 @pytest.fixture
-def site(shared_site):
-    return shared_site
+def site(landing_site):
+    return landing_site
 
 
 def landed(site, script, artifacts, status="success", reason=None, **environment):
@@ -29,6 +31,7 @@ def test_an_unhealthy_release_goes_back_to_the_previous_one(site):
     assert service.serving() == ["v1"]
     assert "HTTP 500" in task["message"]
     assert "build-1 again" in task["message"]
+    assert service.recorded() == [1]
 
 
 def test_a_failed_first_deploy_is_stopped(site):
@@ -42,18 +45,18 @@ def test_a_failed_first_deploy_is_stopped(site):
 
 
 def test_a_failure_on_the_second_target_reverts_the_first_and_spares_the_third(site):
-    targets = [site.add_target(site.node) for _ in range(3)]
+    targets = [site.add_target(site.host) for _ in range(3)]
     service = Service(site, targets)
     service.deploy("v1")
     untouched = (service.paths[2] / "pid").read_text()
-    service.change(after=f'[ "$CICD_TARGET" != {targets[1]} ]')
+    service.change(prepare=f'[ "$CICD_TARGET" != {targets[1]} ] || echo bad >version')
 
-    task = service.deploy("v2", "failed", "hook_failed")
+    task = service.deploy("v2", "failed", "health_failed")
 
     assert service.serving() == ["v1"] * 3
     assert [target["status"] for target in task["targets"]] == ["reverted", "failed", "skipped"]
     assert (service.paths[2] / "pid").read_text() == untouched
-    assert service.builds_kept(2) == [1]
+    assert (service.builds_kept(2), service.recorded()) == ([1], [1, 1, 1])
 
 
 def test_going_back_that_fails_is_said_loudly(site):
@@ -63,6 +66,7 @@ def test_going_back_that_fails_is_said_loudly(site):
     broken.touch()
 
     assert "MAY BE DOWN" in service.deploy("v2", "failed", "revert_failed")["message"]
+    assert service.recorded() == ["unknown"]
 
 
 def test_cancel_during_the_health_check_goes_back(site):
@@ -245,42 +249,24 @@ def test_a_first_deploy_that_could_not_be_stopped_says_so_however_much_its_check
     assert "may still be running" in task["message"]
 
 
-def test_a_quiet_hook_outlasts_the_relay_timeout(start_site):
-    site = start_site(relayTimeoutSeconds=3)
-    site.add_runner("agent")
-    site.target = site.add_target(site.add_runner("node"))
+def test_hooks_find_what_the_accounts_profile_adds(site):
+    tools = site.host.folder / "jdk/bin"
+    tools.mkdir(parents=True)
+    (tools / "my-java").symlink_to("/bin/echo")
+    for name in (".profile", ".zprofile"):
+        (site.host.folder / name).write_text(f"echo Welcome; export PATH={tools}:$PATH MY_HOME=/opt/jdk")
 
-    _, task, _ = landed(site, "true", [], migrate="sleep 7; echo migrated")
+    _, task, _ = landed(site, "true", [], start='my-java "found in $MY_HOME"')
 
-    log = site.log(task).splitlines()
-    assert log.index(f"==> Migrating on {site.target}") < log.index("migrated")
-    assert "" not in log
-
-
-def test_a_second_signal_to_the_agent_cancels_its_deploy_on_the_node(start_site):
-    site = start_site()
-    agent = site.add_runner("agent")
-    service = Service(site, [site.add_target(site.add_runner("node"))], prepare="echo preparing; sleep 300")
-    task = service.queue("v1")
-    site.wait_for_line(task, "preparing")
-
-    agent.process.terminate()
-    wait_for(lambda: "second signal" in agent.output())
-    agent.process.terminate()
-
-    site.wait(task, "canceled")
-    assert processes_in(service.paths[0]) == []
+    assert "found in /opt/jdk" in site.printed(task, site.target)
 
 
-def test_a_target_whose_node_never_took_the_switch_is_reported_untouched(start_site):
-    site = start_site(heartbeatTimeoutSeconds=4)
-    site.add_runner("agent")
-    nodes, gate = [site.add_runner("node") for _ in range(2)], site.gate()
-    service = Service(site, [site.add_target(node) for node in nodes], after=f"echo rejoining; {gate.wait}")
-    task = service.queue("v1")
-    site.wait_for_line(task, "rejoining")
+def test_secrets_reach_hooks_masked_and_modes_mix_in_one_environment(site):
+    targets = [site.add_target(site.node), site.add_target(site.ssh_host)]
+    secrets = {"DB": site.add_credential("hunter2-secret")}
+    service = Service(site, targets, batch=0, secrets=secrets, after='echo "db $DB"; [ ${#DB} = 14 ]')
 
-    nodes[1].kill()
-    gate.open()
+    task = service.deploy("v1")
 
-    assert site.wait(task, "failed")["message"].endswith("It was not touched.")
+    assert service.serving() == ["v1", "v1"]
+    assert all("db ***" in site.printed(task, target) for target in targets)

@@ -36,6 +36,9 @@ def test_a_runner_cannot_touch_what_was_given_to_another(site):
         attempts = [
             ("GET", f"{prefix}/archives/1", None, {}),
             ("PUT", f"{prefix}/archives/1", None, upload),
+            ("POST", f"{prefix}/turn", {}, {}),
+            ("POST", f"{prefix}/relay", {"targetId": target["id"], "phase": "start", "result": {"ok": True}}, {}),
+            ("POST", "commands/1/host-key", {"targetId": target["id"], "key": "x"}, {}),
             ("POST", f"{prefix}/relay", {"targetId": target["id"], "phase": "start"}, {}),
         ]
         for command_id in (1, 2, 3):  # run_task, and the node's two phases so far

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.support.git_hosts import HttpHost, SshHost
+from tests.support.git_http import HttpHost
 from tests.support.parts import require
+from tests.support.sshd import SshHost
 
 PASSWORD = "p@ss w0rd$(x)'\"\\"
 
@@ -186,3 +187,24 @@ def test_a_file_in_lfs_has_its_content_or_the_build_fails(shared_site):
     repository.commit({"data/big.bin": "lost\n"})
     subprocess.run(["rm", "-rf", repository.path / ".git/lfs/objects"], check=True)
     assert "Git LFS files could not be fetched" in site.build(project, "failed", "checkout_failed")["message"]
+
+
+def test_a_removed_submodule_leaves_nothing_behind(shared_site, http_host):
+    site, host = shared_site, http_host()
+    app, library = site.add_repository(), site.add_repository({"old.c": ""})
+    add_submodule(app, "lib", host.url(library), library)
+    project = with_submodules(site, host, "ls lib", app)
+    assert site.printed(site.build(project)) == ["old.c"]
+
+    app.git("rm", "-q", "lib")
+    app.commit({"lib/new.c": ""})
+
+    assert site.printed(site.build(project)) == ["new.c"]
+
+
+def test_a_step_may_fetch_its_submodules_itself(shared_site):
+    site = shared_site
+    app, library = site.add_repository(), site.add_repository()
+    add_submodule(app, "lib", library.url, library)
+    project = site.add_project("git -c protocol.file.allow=always submodule -q update --init; ls lib", repository=app)
+    assert [site.printed(site.build(project)) for _ in range(2)] == [["README"]] * 2

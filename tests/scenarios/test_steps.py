@@ -106,3 +106,10 @@ def test_a_task_runs_on_the_project_as_it_was_when_queued(site):
     gate.open()
 
     assert site.printed(site.wait(waiting)) == ["old"]
+
+
+def test_a_steps_clean_up_gets_its_grace_period(site):
+    task = site.queue(site.add_project("trap 'sleep 0.3 && echo cleaned' TERM; sleep 300 & echo ready; wait"))
+    site.wait_for_line(task, "ready")
+    site.call("POST", f"tasks/{task['id']}/cancel")
+    assert "cleaned" in site.printed(site.wait(task, "canceled"))

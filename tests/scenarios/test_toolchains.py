@@ -55,9 +55,8 @@ def test_the_maven_recipe(site):
         folder = require(f"{MAVEN_REPOSITORY}/org/apache/maven/plugins/maven-{name}-plugin", package)
         version = next(Path(folder).glob("*/*.jar")).parent.name
         plugins += f"<plugin><artifactId>maven-{name}-plugin</artifactId><version>{version}</version></plugin>"
-    local = shutil.copytree(
-        MAVEN_REPOSITORY, site.folder / site.unique("m2"), copy_function=os.symlink, ignore_dangling_symlinks=True
-    )
+    local = site.folder / site.unique("m2")
+    subprocess.run(["cp", "-rs", MAVEN_REPOSITORY, local], check=True)
     files = sample("maven") | {".mvn/maven.config": f"--offline\n-Dmaven.repo.local={local}\n"}
     files["pom.xml"] = files["pom.xml"].replace("<plugins/>", f"<plugins>{plugins}</plugins>")
     repository = site.add_repository(files)
@@ -115,12 +114,19 @@ def podman(start_site):
 
 def test_the_image_recipe_keeps_the_image_and_an_untrusted_build_does_not(podman):
     site = podman
-    node = site.add_runner("node")
+    storage = site.folder / "target-storage.conf"
+    storage.write_text((site.folder / "storage.conf").read_text().replace(f"{site.folder}/", f"{site.folder}/target-"))
+    (site.folder / "bin").mkdir()
+    (site.folder / "bin/docker").symlink_to(shutil.which("podman"))
+    node = site.add_runner(
+        "node", env={"CONTAINERS_STORAGE_CONF": str(storage), "PATH": f"{site.folder}/bin:/usr/bin:/bin"}
+    )
     environment = {
         "name": "live",
         "targets": [site.add_target(node)],
         "path": "app",
         "prepare": 'echo "hook: $CICD_IMAGE"',
+        "keep": 1,
     }
     steps = [*site.project["steps"], {"run": 'echo "$CICD_IMAGE"'}]
     project = site.change_project(
@@ -134,9 +140,13 @@ def test_the_image_recipe_keeps_the_image_and_an_untrusted_build_does_not(podman
     assert "hook: team/shop:1" in site.log(task)
     assert site.podman(["podman", "images", "--filter=dangling=false", "--format={{.Tag}}"]).stdout == "1\n"
     assert site.call("GET", f"tasks/{untrusted['id']}/artifacts")["items"] == []
-    site.podman(["podman", "rmi", "--all"], check=True)
-    site.podman(["podman", "load", "-i", node.folder / "work/app/current/image.tar"], check=True)
-    assert site.podman(["podman", "inspect", "--format={{.Labels.profile}}", "team/shop:1"]).stdout == "prod\n"
+    assert os.listdir(node.folder / "work/app/current") == []
+
+    for _ in range(2):
+        site.build(project, environment="live")
+    listing = ["podman", "images", "--filter=dangling=false", "--format={{.Tag}} {{.Labels.profile}}"]
+    on_target = site.podman(listing, env=os.environ | node.env).stdout
+    assert sorted(on_target.splitlines()) == ["3 prod", "4 prod"]  # loaded, and pruned with their releases
 
 
 def test_a_pushed_image_is_pinned_by_digest(podman):
@@ -165,6 +175,14 @@ def test_a_pushed_image_is_pinned_by_digest(podman):
         finally:
             registry.kill()
     assert not list((site.agent.folder / "work").rglob("config.json"))
+
+
+def test_a_dockerfile_cannot_include_the_agents_files(podman):
+    site = podman
+    dockerfile = f'FROM scratch\n#include "{site.agent.folder}/config.yaml"\nLABEL a=b\n'
+    repository = site.add_repository({"Dockerfile.in": dockerfile})
+    step = site.project["steps"][0] | {"dockerfile": "Dockerfile.in"}
+    assert site.agent.token not in site.log(site.build(site.add_project(repository=repository, steps=[step])))
 
 
 def test_a_dockerfile_may_not_be_a_link_out_of_the_workspace(site):

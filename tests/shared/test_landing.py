@@ -1,36 +1,54 @@
 """land.sh by itself. tests/scenarios/test_deploys.py has it under a real agent and node."""
 
+import hashlib
 import io
 import os
 import shutil
 import subprocess
 import tarfile
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from shared.landing.lander import Lander
+from shared.landing.local import LocalShell
 from shared.pipeline import Landing
-from shared.processes import Supervisor
-from shared.protocol import Archive, Release
+from shared.protocol import Archive, Release, RunDeploy
 from shared.runner.job import Failure
+from shared.runner.transfer import TransferProgress
 from tests.support.parts import require
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def lander(tmp_path):
-    def make(turn, **landing):
-        settings = {"path": "", "owner": "o", "owner_label": "live", "variables": {}, "landing": Landing(**landing)}
-        release = Release(name=f"r{turn}", turn=turn, **settings)
-        made = Lander(tmp_path / "my app's", release, Supervisor(tmp_path / "processes"), print, threading.Event())
-        made.open(tmp_path, {})
-        return made
+class Attempt:
+    def __init__(self, folder, turn, archive=None, remote=False, sha256=None, **landing):
+        fixed = {"path": "my app's", "owner": "o", "owner_label": "live", "variables": {}}
+        self._release = Release(name=f"r{turn}", turn=turn, attempt=turn, landing=Landing(**landing), **fixed)
+        self._shell = LocalShell(folder)
+        self._shell.is_remote = remote  # the script then gets what it would get over SSH
+        self._archives = []
+        if archive:
+            sha256 = sha256 or hashlib.sha256(archive.read_bytes()).hexdigest()
+            self._archives = [Archive(seq=1, name="a", to="", size=1, sha256=sha256)]
+        self.staged = self._lander("deploy").stage(lambda _: archive, lambda _: TransferProgress("", 1, print))
 
-    return make
+    def _lander(self, phase):
+        limits = {"task_id": 1, "max_log_bytes": 1, "keep_alive_seconds": 1, "target": "t"}
+        order = RunDeploy(phase=phase, release=self._release, archives=self._archives, **limits)
+        return Lander(self._shell, order, print, threading.Event())
+
+    def perform(self, phase):
+        return self._lander(phase).perform()
+
+
+@pytest.fixture
+def attempt(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return partial(Attempt, tmp_path)
 
 
 def test_the_shell_scripts_pass_shellcheck():
@@ -42,39 +60,57 @@ def test_the_shell_scripts_pass_shellcheck():
     assert done.stdout == ""
 
 
-def test_a_lower_turn_changes_nothing(lander, tmp_path):
-    late = lander(1)
-    late.activate()
-    lander(2).activate()
+def test_a_lower_turn_changes_nothing(attempt, tmp_path):
+    late = attempt(1)
+    late.perform("start")
+    attempt(2).perform("start")
 
-    for move in (late.prepare, late.activate, late.revert, late.finish, lambda: lander(0)):
-        with pytest.raises(Failure) as caught:
-            move()
-        assert caught.value.reason == "superseded"
+    assert attempt(0).staged.reason == "superseded"
+    with pytest.raises(Failure, match="later deploy"):
+        late.perform("start")
+    assert "later deploy" in late.perform("revert").message
     assert os.readlink(tmp_path / "my app's/current") == "releases/r2"
 
 
-def test_a_dead_holders_lock_is_taken_over(lander, tmp_path):
-    staged = lander(1)
+def test_a_switch_that_arrives_after_its_revert_does_nothing(attempt, tmp_path):
+    staged = attempt(1)
+    assert staged.perform("revert").message == "It was not touched."
+    assert staged.perform("start").reason == "canceled"
+    assert not os.path.lexists(tmp_path / "my app's/current")
+
+
+def test_a_dead_holders_lock_is_taken_over(attempt, tmp_path):
+    staged = attempt(1)
     (tmp_path / "my app's/.cicd/lock").symlink_to(f"{os.getpid()} another-boot")
-    assert staged.activate() == "It runs r1."
+    assert staged.perform("start").live == "r1"
 
 
-@pytest.mark.parametrize("names", [["../../../../../escaped"], ["{outside}/escaped"], ["link", "link/escaped"]])
-def test_a_crafted_archive_writes_nothing_outside_its_release(lander, tmp_path, names):
+def crafted(tmp_path, *names):
     with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as tar:
         for name in names:
             member = tarfile.TarInfo(name.format(outside=tmp_path))
             if name == "link":
                 member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
             tar.addfile(member, io.BytesIO())
+    return tmp_path / "a.tar.gz"
 
-    try:
-        lander(1).unpack(Archive(seq=1, name="a", to="", size=0, sha256=""), tmp_path / "a.tar.gz")
-    except Failure as failure:
-        print(failure)
 
-    assert all(path.is_relative_to(tmp_path / "my app's/releases/r1") for path in tmp_path.rglob("escaped"))
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("names", [["../../../../../../escaped"], ["{outside}/escaped"], ["link", "link/escaped"]])
+def test_an_archive_that_points_outside_its_release_is_refused(attempt, tmp_path, names, remote):
+    attempt(1).perform("start")
+
+    second = attempt(2, crafted(tmp_path, *names), remote)
+    second.perform("finish")
+
+    assert (second.staged.ok, second.staged.live) == (False, "r1")
+    assert "outside its release" in second.staged.message or "link/escaped" in second.staged.message
+    assert list(tmp_path.rglob("escaped")) == []
+
+
+def test_the_target_checks_the_hash_of_what_it_was_sent(attempt, tmp_path):
+    assert attempt(1, crafted(tmp_path, "file"), remote=True, sha256="0" * 64).staged.reason == "checksum_mismatch"
+    assert os.listdir(tmp_path / "my app's/releases/r1") == []
 
 
 class Teapot(BaseHTTPRequestHandler):
@@ -84,9 +120,9 @@ class Teapot(BaseHTTPRequestHandler):
 
 
 @pytest.mark.parametrize("client", ["curl", "wget", "bash", None])
-def test_health_works_with_whichever_client_the_host_has(lander, tmp_path, monkeypatch, client):
+def test_health_works_with_whichever_client_the_host_has(attempt, tmp_path, monkeypatch, client):
     (tmp_path / "bin").mkdir()
-    core = "sh timeout cat cp date grep head ln mkdir mv readlink rm sed sleep tail touch tr"
+    core = "sh timeout cat cp date grep head ln mkdir mktemp mv readlink rm sed sleep tail tar touch tr"
     for tool in core.split() + [client] * bool(client):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool) or require(tool, tool))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
@@ -94,21 +130,25 @@ def test_health_works_with_whichever_client_the_host_has(lander, tmp_path, monke
     with HTTPServer(("127.0.0.1", 0), Teapot) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
+        healthy = attempt(1, health={"url": f"{url}/ok?a=[1]"})
         if client:
-            assert lander(1, health={"url": f"{url}/ok?a=[1]"}).activate() == "It runs r1."
-        with pytest.raises(Failure, match="HTTP 418" if client else "needs curl or wget"):
-            lander(2, health={"url": url, "timeoutSeconds": 2}).activate()
+            assert healthy.perform("start").ok
+            assert "HTTP 418" in attempt(2, health={"url": url, "timeoutSeconds": 2}).perform("start").message
+        else:
+            assert "needs curl or wget" in healthy.staged.message
         server.shutdown()
 
 
-def test_going_back_works_when_the_log_cannot_be_written(lander, tmp_path):
+def test_going_back_works_when_the_log_cannot_be_written(attempt, tmp_path):
     journal = tmp_path / "journal"
-    lander(1, start=f"echo started >>{journal}").activate()
-    lander(2, start="false")
+    attempt(1, start=f"echo started >>{journal}").perform("start")
+    attempt(2, start="false")
 
     with open("/dev/full", "w") as full:
-        script = tmp_path / "my app's/.cicd/releases/r2/land.sh"
-        done = subprocess.run(["sh", script, "switch", "2", "0"], stdout=full, stderr=subprocess.PIPE, text=True)
+        script = tmp_path / "my app's/.cicd/attempts/2/land.sh"
+        done = subprocess.run(
+            ["sh", script, "switch", "2", "0"], cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True
+        )
 
     assert done.stderr.startswith("start_failed")
     assert journal.read_text() == "started\n" * 2

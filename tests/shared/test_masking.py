@@ -1,7 +1,8 @@
 import base64
 import json
 import re
-from urllib.parse import quote
+import shlex
+from urllib.parse import quote, quote_plus
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,3 +44,15 @@ def test_common_encodings_are_masked(secret, prefix):
         base64.b64encode(prefix + secret.encode() + b"\n").decode(),
     ):
         assert "***" in mask_text(text, forms_of([secret]))
+
+
+def test_wrapped_base64_form_encoding_and_shell_tracing_are_masked():
+    secret = "it's a wörd & " + "0123456789" * 9
+    spellings = [
+        quote_plus(secret),
+        json.dumps(secret, ensure_ascii=False),
+        shlex.quote(secret),
+        secret.replace("'", "'\\''"),
+    ]
+    for text in (base64.encodebytes(secret.encode()).decode(), *spellings):
+        assert len(mask_text(text, forms_of([secret]))) < 14

@@ -23,11 +23,13 @@ class Handler(BaseHTTPRequestHandler):
 
 HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
-_STOP = 'pid=$(cat ../../pid); kill "$pid"; while grep -qs serve.py "/proc/$pid/cmdline"; do sleep 0.01; done'
-_PROBE = 'curl -fsS --noproxy "*" "http://127.0.0.1:$PORT/"'
 
 
 class Service:
+    STOP = 'pid=$(cat ../../pid); kill "$pid"; while grep -qs serve.py "/proc/$pid/cmdline"; do sleep 0.01; done'
+    PROBE = 'curl -fsS --noproxy "*" "http://127.0.0.1:$PORT/"'
+    START = f"{sys.executable} -S serve.py & echo $! >../../pid"
+
     def __init__(self, site, targets, **environment):
         self._site = site
         self.repository = site.add_repository({"serve.py": _SOURCE, "source": "v1"})
@@ -37,12 +39,12 @@ class Service:
             {"target": target, "path": str(path), "env": {"PORT": str(port)}}
             for target, path, port in zip(targets, self.paths, self.ports, strict=True)
         ]
-        health = {"url": f"http://127.0.0.1:{self.ports[0]}/"} if len(targets) == 1 else {"run": _PROBE}
+        health = {"url": f"http://127.0.0.1:{self.ports[0]}/"} if len(targets) == 1 else {"run": self.PROBE}
         production = {
             "name": "production",
             "targets": placements,
-            "start": f"{sys.executable} -S serve.py & echo $! >../../pid",
-            "stop": _STOP,
+            "start": self.START,
+            "stop": self.STOP,
             "health": health | {"timeoutSeconds": 5},
         }
         self.project = site.add_project(
@@ -62,6 +64,16 @@ class Service:
 
     def deploy(self, version, status="success", reason=None):
         return self._site.wait(self.queue(version), status, reason)
+
+    def act(self, action, status="success", reason=None, **request):
+        """A rollback or a restart."""
+        path = f"projects/{self.project['id']}/environments/production/{action}"
+        return self._site.wait(self._site.call("POST", path, request), status, reason)
+
+    def recorded(self):
+        """What the manager says that each target runs: a build's number, `none` or `unknown`."""
+        (environment,) = self._site.call("GET", f"projects/{self.project['id']}/environments")["items"]
+        return [target["buildNumber"] or target["state"] for target in environment["targets"]]
 
     def serving(self):
         return [_get(port) for port in self.ports]

@@ -1,5 +1,6 @@
 """A manager and its runners as real processes on loopback."""
 
+import getpass
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ import yaml
 
 from tests.support.parts import free_port, wait_for
 from tests.support.repository import Repository
+from tests.support.sshd import SshHost
 
 PASSWORD = "correct horse"
 BIN = Path(sys.executable).parent
@@ -50,6 +52,7 @@ class Program:
         self.config = config
         self.env = env or {}
         self.launcher = []
+        self.program = BIN / f"cicd-{name}"
         self.process = None
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -57,7 +60,7 @@ class Program:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
         with open(self.folder / "console.log", "ab") as log:
             self.process = subprocess.Popen(
-                [*self.launcher, BIN / f"cicd-{self.name}", "run", "-c", self.folder / "config.yaml"],
+                [*self.launcher, self.program, "run", "-c", self.folder / "config.yaml"],
                 env=clean_environment(**self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -67,7 +70,7 @@ class Program:
         return self
 
     def command(self, *arguments):
-        command = [BIN / f"cicd-{self.name}", *arguments]
+        command = [self.program, *arguments]
         (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
         return subprocess.run(
             command, cwd=self.folder, env=clean_environment(**self.env), capture_output=True, text=True
@@ -96,6 +99,7 @@ class Site:
         self.http = requests.Session()
         self.http.trust_env = False
         self.runners = []
+        self.ssh_hosts = []
         self._numbers = itertools.count(1)
         config = {
             "server": {"port": self.port, "workers": workers},
@@ -124,6 +128,8 @@ class Site:
         programs = [program for program in (*self.runners, self.manager) if program.process]
         for program in programs:
             program.kill()
+        for host in self.ssh_hosts:
+            host.stop()
         for process in processes_in(self.folder):  # steps of killed agents, and deployed services
             with suppress(psutil.Error):
                 process.kill()
@@ -147,7 +153,9 @@ class Site:
         name = self.unique(kind)
         created = self.call("POST", f"{kind}s", {"name": name})
         config = {"server": {"url": url or self.url, "token": created["token"]}, kind: settings}
-        runner = Program(kind, self.folder / name, config, env)
+        # A node's hooks read the login profile, which must not be that of whoever runs the tests.
+        home = {"HOME": str(self.folder / name)} if kind == "node" else {}
+        runner = Program(kind, self.folder / name, config, home | (env or {}))
         runner.id, runner.token = created["id"], created["token"]
         self.runners.append(runner)
         return self.start_runner(runner) if start else runner
@@ -163,7 +171,27 @@ class Site:
         wait_for(has_registered, f"{runner.folder.name} to register")
         return runner
 
-    def add_target(self, node):
+    def add_ssh_host(self, launcher=(), **options):
+        host = SshHost(self.folder / self.unique("sshd"), launcher, **options)
+        self.ssh_hosts.append(host)
+        key = host.folder / "key"
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        host.authorize(key.with_suffix(".pub").read_text().strip())
+        host.credential = self.add_credential(key.read_text(), "sshKey")
+        return host
+
+    def add_host(self, mode, launcher=()):
+        """Something that `add_target` takes, with a `folder` that is its account's home."""
+        if mode == "ssh":
+            return self.add_ssh_host(launcher)
+        node = self.add_runner("node", start=False)
+        node.launcher = launcher
+        return self.start_runner(node)
+
+    def add_target(self, node, **fields):
+        if isinstance(node, SshHost):
+            address = {"host": "127.0.0.1", "port": node.port, "user": getpass.getuser(), "credential": node.credential}
+            return self.call("POST", "targets", {"name": self.unique("target")} | address | fields)["name"]
         return self.call("POST", "targets", {"name": self.unique("target"), "mode": "node", "nodeId": node.id})["name"]
 
     def add_credential(self, value, kind="secret", **fields):

@@ -1,56 +1,10 @@
-"""Real Git hosts on loopback: OpenSSH's sshd, and git's own HTTP backend behind a password."""
+"""Git's own HTTP backend, behind a password."""
 
 import base64
-import getpass
 import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-
-from tests.support.parts import accepts_connections, free_port, require, wait_for
-
-
-class SshHost:
-    def __init__(self, folder):
-        self.port = free_port()
-        self._folder = folder
-        self._sshd = require("sshd", "openssh-server")
-        folder.mkdir()
-        self.authorize()
-        if os.getuid() == 0:
-            Path("/run/sshd").mkdir(exist_ok=True)
-        self.start()
-
-    def start(self):
-        """With a new host key each time."""
-        key = self._folder / "host_key"
-        key.unlink(missing_ok=True)
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-        options = {
-            "ListenAddress": f"127.0.0.1:{self.port}",
-            "HostKey": key,
-            "AuthorizedKeysFile": self._folder / "authorized_keys",
-            "PidFile": "none",
-            "StrictModes": "no",
-            "PasswordAuthentication": "no",
-            "KbdInteractiveAuthentication": "no",
-            "AcceptEnv": "GIT_PROTOCOL",
-            "SetEnv": f"HOME={self._folder}",  # none of the account's start-up files
-        }
-        command = [self._sshd, "-D", "-f", os.devnull, "-E", self._folder / "log"]
-        self._process = subprocess.Popen([*command, *(f"-o{name}={value}" for name, value in options.items())])
-        wait_for(lambda: accepts_connections(self.port), "sshd")
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-    def authorize(self, *public_keys):
-        (self._folder / "authorized_keys").write_text("".join(f"restrict {key}\n" for key in public_keys))
-
-    def url(self, repository):
-        return f"ssh://{getpass.getuser()}@127.0.0.1:{self.port}{repository.path}"
 
 
 class HttpHost(ThreadingHTTPServer):

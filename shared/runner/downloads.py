@@ -1,36 +1,21 @@
-"""A task's archives on this node. Each is fetched once, however many targets the node serves."""
+"""Fetches a task's archives from the manager, each once however many targets need it."""
 
 import hashlib
-import time
-from collections.abc import Callable
 from pathlib import Path
 
-from shared.host import remove_tree
 from shared.processes import Stopped
 from shared.protocol import Archive
 from shared.runner.client import Unreachable, retry
 from shared.runner.job import Failure, JobContext
 from shared.runner.transfer import BLOCK_BYTES, TransferProgress
 
-_PREFIX = "cicd-task-"
 
-
-def task_folder(scratch: Path, task_id: int, turn: int) -> Path:
-    return scratch / f"{_PREFIX}{task_id}-{turn}"
-
-
-def remove_task_folders(scratch: Path, older_than_seconds: float) -> None:
-    for folder in scratch.glob(f"{_PREFIX}*"):
-        if time.time() - folder.stat().st_mtime >= older_than_seconds:
-            remove_tree(folder)
-
-
-def fetch(context: JobContext, task_id: int, archive: Archive, folder: Path, say: Callable[[str], None]) -> Path:
+def fetch(context: JobContext, task_id: int, archive: Archive, folder: Path, progress: TransferProgress) -> Path:
     """The file gets its name only once it is verified. A broken connection resumes where it stopped."""
     path = folder / f"download-{archive.seq}.tar.gz"
     if path.exists():
         return path
-    progress = TransferProgress(f"Downloading {archive.name}", archive.size, say)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     digest = hashlib.sha256()
     partial = path.with_suffix(".part")
     with partial.open("wb") as file:

@@ -1,0 +1,48 @@
+"""A task's deploy, from taking its environment's turn to the last target."""
+
+import threading
+from pathlib import Path
+
+from agent.deploy.conductor import Conductor
+from agent.deploy.targets import Target
+from agent.reporter import Reporter
+from shared.models import Message
+from shared.protocol import Archive, Deploy, FromRunner
+from shared.runner import downloads
+from shared.runner.client import Refused, retry
+from shared.runner.job import JobContext
+from shared.runner.transfer import TransferProgress
+
+_DONE = {"deploy": "Deployed to", "rollback": "Rolled back", "restart": "Restarted", "undo": "Went back on"}
+
+
+def conduct(
+    context: JobContext, task_id: int, deploy: Deploy, reporter: Reporter, scratch: Path, packed: dict[int, Path]
+) -> str:
+    """Returns the message of its success. `packed` has the archives that this agent holds already, by seq."""
+    waiting = False
+
+    def note_waiting(cause: Exception) -> None:
+        nonlocal waiting
+        if not waiting:
+            waiting = True
+            reporter.announce("deploy", 0, f"Waiting for the turn to deploy. {cause}")
+
+    call = FromRunner(agent_id=context.client.agent_id)
+    context.reports.wait_until_delivered()  # the manager must know the commit and the image
+    try:
+        retry(lambda: context.client.post(f"tasks/{task_id}/turn", call, Message), context.stop, note_waiting)
+    except Refused as refusal:
+        if refusal.code == "deploy_superseded":
+            return str(refusal)
+        raise
+    downloading = threading.Lock()
+
+    def fetch(archive: Archive) -> Path:
+        progress = TransferProgress(f"Downloading {archive.name}", archive.size, reporter.log.say)
+        with downloading:  # once, however many targets want it
+            return packed.get(archive.seq) or downloads.fetch(context, task_id, archive, scratch, progress)
+
+    targets = [Target(context, task_id, target, reporter, fetch) for target in deploy.targets]
+    Conductor(deploy, targets, reporter, context.stop).run()
+    return f"{_DONE[deploy.action]} {deploy.environment}."

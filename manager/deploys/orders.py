@@ -1,0 +1,75 @@
+"""Composes `run_deploy` from a task's snapshot. An agent chooses only the target and the phase."""
+
+import time
+
+from manager.config import AgentConfig
+from manager.db.session import Reader
+from manager.deploys import record
+from manager.projects.document import Environment, Placement, ProjectDocument
+from manager.projects.store import load_document
+from manager.targets.store import Target
+from manager.tasks.artifacts import archives_of, is_whole
+from manager.tasks.store import Task, get_task
+from manager.tasks.variables import task_variables
+from shared.pipeline import Landing
+from shared.protocol import Archive, RelayPhase, Release, RunDeploy
+from shared.units import MEGABYTE
+
+
+def compose_order(db: Reader, task: Task, target: Target, phase: RelayPhase, config: AgentConfig) -> RunDeploy:
+    return RunDeploy(
+        task_id=task.id,
+        max_log_bytes=config.max_log_megabytes * MEGABYTE,
+        phase=phase,
+        keep_alive_seconds=min(30, config.relay_timeout_seconds / 3),
+        target=target.name,
+        release=_release(db, task, target),
+        archives=_archives(db, task) if phase in ("upload", "deploy") else [],
+    )
+
+
+def _snapshot(db: Reader, task: Task, target: Target) -> tuple[ProjectDocument, Environment, Placement | None]:
+    document = load_document(db, task.project_id, task.revision)
+    environment = document.environment(str(task.environment))
+    return document, environment, next((each for each in environment.targets if int(each.target) == target.id), None)
+
+
+def _release(db: Reader, task: Task, target: Target) -> Release:
+    document, environment, placement = _snapshot(db, task, target)
+    assert placement
+    assert task.turn
+    path, keep = str(placement.path or environment.path), environment.keep
+    origin = get_task(db, task.origin_id) if task.origin_id else task
+    reuse = "current" if task.action == "restart" else None
+    if task.action == "rollback":
+        # It goes back to the hooks and variables of that time too, since those may be what broke.
+        document, environment, placement_then = _snapshot(db, origin, target)
+        placement = placement_then or placement
+        landed = record.latest_deployment(
+            db, task.environment_id, target_id=target.id, origin_task_id=origin.id, was_live=1
+        )
+        reuse = landed.release_name if landed else None
+    landing = Landing.model_construct(**{field: getattr(environment, field) for field in Landing.model_fields})
+    landing.env, landing.keep = environment.env | placement.env, keep
+    place = {"CICD_ENVIRONMENT": environment.name, "CICD_TARGET": target.name}
+    return Release(
+        name=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(task.turn))}-build-{task.build_number}",
+        path=path,
+        turn=task.turn,
+        attempt=(origin.turn if task.action == "undo" else None) or task.turn,
+        reuse=reuse,
+        owner=db.value("SELECT owner FROM environment WHERE id = ?", task.environment_id),
+        owner_label=f"{environment.name} of the project {document.name}",
+        landing=landing,
+        variables=document.env | landing.env | task_variables(task, document) | place,
+    )
+
+
+def _archives(db: Reader, task: Task) -> list[Archive] | None:
+    build = get_task(db, task.build_id) if task.build_id else task
+    if not is_whole(db, build, kept_only=build is not task):
+        return None
+    return [
+        Archive(seq=archive.seq, name=archive.name, to=archive.destination, size=archive.size, sha256=archive.sha256)
+        for archive in archives_of(db, build.id)
+    ]

@@ -1,0 +1,101 @@
+"""What each target runs. It is marked unknown before every switch, and known again only on the target's word."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from manager.db.session import NOW, Reader, Transaction, columns
+from manager.tasks.store import Task
+from shared.protocol import PhaseResult, RelayPhase
+
+RECORDED_PHASES: tuple[RelayPhase, ...] = ("start", "restart", "revert")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A release on a target. `before_id` leads to the one that a rollback from it goes to."""
+
+    id: int
+    target_id: int
+    release_name: str
+    origin_task_id: int  # the deploy that first landed it; a rollback lands it again under the same one
+    origin_turn: int
+    build_id: int
+    before_id: int | None
+    was_live: int
+
+
+@dataclass(frozen=True)
+class TargetRecord:
+    target_id: int
+    deployment_id: int | None  # the last one known to be live
+    pending: str | None  # the change that has not reported yet
+    turn: int
+    updated_at: int
+
+
+_DEPLOYMENTS = f"SELECT {columns(Deployment)} FROM deployment"
+
+
+def records_of(db: Reader, environment_id: int) -> dict[int, TargetRecord]:
+    sql = f"SELECT {columns(TargetRecord)} FROM target_record WHERE environment_id = ?"
+    return {record.target_id: record for record in db.records(TargetRecord, sql, environment_id)}
+
+
+def find_deployment(db: Reader, deployment_id: int | None) -> Deployment | None:
+    return db.record(Deployment, f"{_DEPLOYMENTS} WHERE id = ?", deployment_id) if deployment_id else None
+
+
+def latest_deployment(db: Reader, environment_id: int | None, **equal: Any) -> Deployment | None:
+    conditions = "".join(f" AND {column} = ?" for column in equal)
+    sql = f"{_DEPLOYMENTS} WHERE environment_id = ?{conditions} ORDER BY id DESC LIMIT 1"
+    return db.record(Deployment, sql, environment_id, *equal.values())
+
+
+def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, release_name: str) -> None:
+    """Safe to repeat."""
+    key = (task.environment_id, target_id)
+    where = "WHERE environment_id = ? AND target_id = ?"
+    sql = f"UPDATE target_record SET pending = ?, turn = ?, updated_at = NOW_MS() {where}"
+    if not tx.execute(sql, f"{task.turn}:{phase}", task.turn, *key):
+        place = {"environment_id": task.environment_id, "target_id": target_id}
+        tx.insert("target_record", **place, pending=f"{task.turn}:{phase}", turn=task.turn, updated_at=NOW)
+    if phase != "start" or latest_deployment(tx, task.environment_id, target_id=target_id, release_name=release_name):
+        return
+    origin = {"origin_task_id": task.id, "origin_turn": task.turn}
+    before_id = tx.value(f"SELECT deployment_id FROM target_record {where}", *key)
+    if task.action == "rollback" and (
+        first := latest_deployment(tx, task.environment_id, origin_task_id=task.origin_id)
+    ):
+        own = latest_deployment(tx, task.environment_id, target_id=target_id, origin_task_id=task.origin_id)
+        origin, before_id = (
+            {"origin_task_id": first.origin_task_id, "origin_turn": first.origin_turn},
+            own and own.before_id,
+        )
+    tx.insert(
+        "deployment",
+        environment_id=task.environment_id,
+        target_id=target_id,
+        release_name=release_name,
+        build_id=task.build_id or task.id,
+        before_id=before_id,
+        **origin,
+    )
+
+
+def end_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, result: PhaseResult) -> None:
+    """A late result counts too, unless another change has begun since."""
+    if result.live is None or phase not in RECORDED_PHASES:
+        return
+    live = latest_deployment(tx, task.environment_id, target_id=target_id, release_name=result.live)
+    if result.live and not live:
+        return  # a release that this database never saw, so the record stays unknown
+    is_current = tx.execute(
+        "UPDATE target_record SET pending = NULL, deployment_id = ?, updated_at = NOW_MS()"
+        " WHERE environment_id = ? AND target_id = ? AND pending = ?",
+        live and live.id,
+        task.environment_id,
+        target_id,
+        f"{task.turn}:{phase}",
+    )
+    if is_current and live:
+        tx.update("deployment", live.id, was_live=1)
