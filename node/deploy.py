@@ -49,9 +49,8 @@ class DeployJob(Job):
         with (
             self._showing_life(),
             nullcontext() if order.phase == "revert" else self._turn(),
-            self._log.output(order.target) as write,
         ):
-            lander = Lander(LocalShell(self._settings.work_dir), order, write, context.stop)
+            lander = Lander(LocalShell(self._settings.work_dir), order, self._log, context.stop)
             if order.phase == "upload":
                 remove_task_folders(self._settings.scratch, _ABANDONED_SECONDS)
                 for archive in order.archives or []:

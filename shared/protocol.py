@@ -299,6 +299,8 @@ class Release(Message):
     turn: int  # rises with each deploy to the environment; a target refuses a lower one
     attempt: int  # the turn whose journal on the target applies: this one, or the one to undo
     reuse: str | None = None  # a release, or `current`, to take in place of a new one if it is there
+    former_path: str | None = None  # where the target's live release is, if the path has changed
+    in_doubt: bool = False  # what the target runs is unknown
     owner: str  # identifies the environment that the path belongs to
     owner_label: str
     landing: Landing

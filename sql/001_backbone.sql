@@ -293,6 +293,7 @@ CREATE TABLE deployment (
     environment_id BIGINT NOT NULL,
     target_id BIGINT NOT NULL,
     release_name VARCHAR(100) NOT NULL,
+    path TEXT NOT NULL,
     origin_task_id BIGINT NOT NULL,
     origin_turn BIGINT NOT NULL,
     build_id BIGINT NOT NULL,

@@ -36,6 +36,8 @@ class Conductor:
                 return
             try:
                 self._in_batches("start", "Starting")
+                if self._stop.is_set():  # during the last batch
+                    raise Stopped
             except (Failure, Stopped) as error:
                 raise self._go_back(error) from None
         finally:

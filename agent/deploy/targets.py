@@ -109,9 +109,8 @@ class Target:
             return TransferProgress(f"Sending {archive.name} to {self.name}", archive.size, log.say, self.on_progress)
 
         try:
-            with log.output(self.name) as write:
-                lander = Lander(self._shell, order, write, self._context.stop)
-                result = lander.stage(self._fetch, progress) if order.phase == "deploy" else lander.perform()
+            lander = Lander(self._shell, order, log, self._context.stop)
+            result = lander.stage(self._fetch, progress) if order.phase == "deploy" else lander.perform()
         except (Failure, Stopped) as error:
             result = ending_for(error).as_result()
         result.message = log.mask(result.message)

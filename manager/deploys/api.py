@@ -108,7 +108,7 @@ def list_environments(reference: str) -> Response:
 
 
 def _describe(db: Reader, project_id: int, environment: Environment) -> dict[str, Any]:
-    records = record.records_of(db, find_environment_id(db, project_id, environment.name) or 0)
+    records = record.records_of(db, find_environment_id(db, project_id, environment.name))
     ids = [int(placement.target) for placement in environment.targets]
     names = TARGETS.names(db, ids)
     targets = []

@@ -6,6 +6,7 @@ from manager.db.session import Reader, Transaction
 from manager.deploys import record
 from manager.deploys.record import Deployment
 from manager.errors import Conflict
+from manager.projects.document import Environment
 from manager.projects.store import get_project, load_document
 from manager.resources.fleet import DEPLOY_NEEDS
 from manager.tasks import lifecycle, logs, store
@@ -22,15 +23,16 @@ def roll_back(
     tx: Transaction, reference: str | int, name: str, to_task: int | None, subset: list[str] | None, username: str
 ) -> Task:
     project = get_project(tx, reference, lock=True)
-    place = destination(tx, project, load_document(tx, project.id, project.revision).environment(name), subset)
-    environment_id = place["environment_id"]
+    environment = load_document(tx, project.id, project.revision).environment(name)
+    place = destination(tx, project, environment, subset)
+    environment_id, target_ids = place["environment_id"], json.loads(place["target_ids"])
     unfinished = store.unfinished_in_environment(tx, environment_id)
-    if to_task:
-        goal = record.latest_deployment(tx, environment_id, origin_task_id=to_task, was_live=1)
-        goal = goal or record.latest_deployment(tx, environment_id, build_id=to_task, was_live=1)
-        if not goal:  # or a rollback would be a way around approval
-            raise Conflict("never_live", f"Task {to_task} was never live in {name}. Deploy it instead.")
-    elif not (goal := _release_before(tx, environment_id, json.loads(place["target_ids"]), unfinished)):
+    goal = (
+        _named_release(tx, environment, environment_id, target_ids, to_task)
+        if to_task
+        else _release_before(tx, environment_id, target_ids)
+    )
+    if not goal:
         raise Conflict("no_previous_release", f"{name} has no good release before the live one.")
     values = of_build(store.get_task(tx, goal.build_id)) | place | {"origin_id": goal.origin_task_id}
     task = create_task(
@@ -52,23 +54,62 @@ def roll_back(
     return task
 
 
-def _release_before(
-    db: Reader, environment_id: int, target_ids: list[int], unfinished: list[Task]
-) -> Deployment | None:
-    """The one before the newest release on any of the targets. One that is being started counts as live."""
-    starting = {task.turn for task in unfinished if task.action == "deploy"}
-    choices: list[tuple[int, int | None]] = []
+def _named_release(
+    db: Reader, environment: Environment, environment_id: int, target_ids: list[int], task_id: int
+) -> Deployment:
+    """Only one that was live there, or a rollback would be a way around approval."""
+    goal = record.latest_deployment(db, environment_id, origin_task_id=task_id, was_live=1)
+    goal = goal or record.latest_deployment(db, environment_id, build_id=task_id, was_live=1)
+    places = target_ids if environment.approval else []
+    if goal and all(
+        record.latest_deployment(db, environment_id, target_id=each, build_id=goal.build_id, was_live=1)
+        for each in places
+    ):
+        return goal
+    where = "on each of those targets" if goal else f"in {environment.name}"
+    raise Conflict("never_live", f"Task {task_id} was never live {where}. Deploy it instead.")
+
+
+def _release_before(db: Reader, environment_id: int, target_ids: list[int]) -> Deployment | None:
+    """The one before the newest release on any of the targets. A deploy under way, or in doubt, counts as that."""
+    running = db.value("SELECT turn FROM task WHERE deploying_environment_id = ? AND action = 'deploy'", environment_id)
+    choices: list[tuple[int, Deployment | None]] = []
     for target_id, entry in record.records_of(db, environment_id).items():
+        live = record.find_deployment(db, entry.deployment_id)
         if target_id not in target_ids:
             continue
-        if entry.pending and entry.turn in starting:
-            choices.append((entry.turn, entry.deployment_id))
-        elif live := record.find_deployment(db, entry.deployment_id):
-            choices.append((live.origin_turn, live.before_id))
-    newest = max((turn for turn, _ in choices), default=None)
-    return record.find_deployment(
-        db, max((before for turn, before in choices if turn == newest and before), default=None)
-    )
+        if running and (not live or live.origin_turn != running):
+            choices.append((running, live))
+        elif entry.pending and _action_of_turn(db, environment_id, entry.turn) in ("deploy", "undo"):
+            choices.append((entry.turn, live))
+        elif live:
+            choices.append((live.origin_turn, _different_before(db, live)))
+    if not choices:
+        return None
+    newest = max(turn for turn, _ in choices)
+    goals = [goal for turn, goal in choices if turn == newest and goal]
+    if goals:
+        return max(goals, key=lambda goal: goal.id)
+    # The targets are new to the environment, which has a past of its own.
+    earlier = record.good_deployment_before(db, environment_id, newest)
+    return earlier if earlier and earlier.target_id not in target_ids else None
+
+
+def _action_of_turn(db: Reader, environment_id: int, turn: int) -> str | None:
+    action: str | None = db.value("SELECT action FROM task WHERE environment_id = ? AND turn = ?", environment_id, turn)
+    return action
+
+
+def _different_before(db: Reader, live: Deployment) -> Deployment | None:
+    """Passes over the same build with the same settings, as after a canary or a repeated deploy."""
+
+    def identity(deployment: Deployment) -> tuple[int, int]:
+        return deployment.build_id, store.get_task(db, deployment.origin_task_id).revision
+
+    before = record.find_deployment(db, live.before_id)
+    while before and identity(before) == identity(live):
+        before = record.find_deployment(db, before.before_id)
+    return before
 
 
 def restart(

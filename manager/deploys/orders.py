@@ -3,6 +3,7 @@
 import time
 
 from manager.config import AgentConfig
+from manager.credentials.store import CREDENTIALS
 from manager.db.session import Reader
 from manager.deploys import record
 from manager.projects.document import Environment, Placement, ProjectDocument
@@ -38,7 +39,9 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
     document, environment, placement = _snapshot(db, task, target)
     assert placement
     assert task.turn
-    path, keep = str(placement.path or environment.path), environment.keep
+    path, keep, secrets_now = str(placement.path or environment.path), environment.keep, environment.secrets
+    entry = record.records_of(db, task.environment_id).get(target.id)
+    live = record.find_deployment(db, entry.deployment_id if entry else None)
     origin = get_task(db, task.origin_id) if task.origin_id else task
     reuse = "current" if task.action == "restart" else None
     if task.action == "rollback":
@@ -51,6 +54,11 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
         reuse = landed.release_name if landed else None
     landing = Landing.model_construct(**{field: getattr(environment, field) for field in Landing.model_fields})
     landing.env, landing.keep = environment.env | placement.env, keep
+    stored = CREDENTIALS.names(db, {int(source) for source in landing.secrets.values()})
+    landing.secrets = {
+        name: source if int(source) in stored else secrets_now.get(name, source)
+        for name, source in landing.secrets.items()
+    }
     place = {"CICD_ENVIRONMENT": environment.name, "CICD_TARGET": target.name}
     return Release(
         name=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(task.turn))}-build-{task.build_number}",
@@ -58,6 +66,8 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
         turn=task.turn,
         attempt=(origin.turn if task.action == "undo" else None) or task.turn,
         reuse=reuse,
+        former_path=live.path if live and live.path != path else None,
+        in_doubt=bool(entry and entry.pending),
         owner=db.value("SELECT owner FROM environment WHERE id = ?", task.environment_id),
         owner_label=f"{environment.name} of the project {document.name}",
         landing=landing,

@@ -5,7 +5,7 @@ from typing import Any
 
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.tasks.store import Task
-from shared.protocol import PhaseResult, RelayPhase
+from shared.protocol import PhaseResult, RelayPhase, Release
 
 RECORDED_PHASES: tuple[RelayPhase, ...] = ("start", "restart", "revert")
 
@@ -17,6 +17,7 @@ class Deployment:
     id: int
     target_id: int
     release_name: str
+    path: str
     origin_task_id: int  # the deploy that first landed it; a rollback lands it again under the same one
     origin_turn: int
     build_id: int
@@ -36,7 +37,7 @@ class TargetRecord:
 _DEPLOYMENTS = f"SELECT {columns(Deployment)} FROM deployment"
 
 
-def records_of(db: Reader, environment_id: int) -> dict[int, TargetRecord]:
+def records_of(db: Reader, environment_id: int | None) -> dict[int, TargetRecord]:
     sql = f"SELECT {columns(TargetRecord)} FROM target_record WHERE environment_id = ?"
     return {record.target_id: record for record in db.records(TargetRecord, sql, environment_id)}
 
@@ -51,7 +52,13 @@ def latest_deployment(db: Reader, environment_id: int | None, **equal: Any) -> D
     return db.record(Deployment, sql, environment_id, *equal.values())
 
 
-def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, release_name: str) -> None:
+def good_deployment_before(db: Reader, environment_id: int, turn: int) -> Deployment | None:
+    """On any target, past or present."""
+    sql = f"{_DEPLOYMENTS} WHERE environment_id = ? AND was_live = 1 AND origin_turn < ? ORDER BY id DESC LIMIT 1"
+    return db.record(Deployment, sql, environment_id, turn)
+
+
+def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, release: Release) -> None:
     """Safe to repeat."""
     key = (task.environment_id, target_id)
     where = "WHERE environment_id = ? AND target_id = ?"
@@ -59,7 +66,7 @@ def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase,
     if not tx.execute(sql, f"{task.turn}:{phase}", task.turn, *key):
         place = {"environment_id": task.environment_id, "target_id": target_id}
         tx.insert("target_record", **place, pending=f"{task.turn}:{phase}", turn=task.turn, updated_at=NOW)
-    if phase != "start" or latest_deployment(tx, task.environment_id, target_id=target_id, release_name=release_name):
+    if phase != "start" or latest_deployment(tx, task.environment_id, target_id=target_id, release_name=release.name):
         return
     origin = {"origin_task_id": task.id, "origin_turn": task.turn}
     before_id = tx.value(f"SELECT deployment_id FROM target_record {where}", *key)
@@ -75,7 +82,8 @@ def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase,
         "deployment",
         environment_id=task.environment_id,
         target_id=target_id,
-        release_name=release_name,
+        release_name=release.name,
+        path=release.path,
         build_id=task.build_id or task.id,
         before_id=before_id,
         **origin,
@@ -99,3 +107,6 @@ def end_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, r
     )
     if is_current and live:
         tx.update("deployment", live.id, was_live=1)
+    if is_current and phase == "revert" and task.action in ("deploy", "undo"):  # so it was never a good release
+        sql = "UPDATE deployment SET was_live = 0 WHERE environment_id = ? AND target_id = ? AND origin_task_id = ?"
+        tx.execute(sql, task.environment_id, target_id, task.origin_id or task.id)

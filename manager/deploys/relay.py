@@ -42,7 +42,7 @@ def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: i
         return RelayReply(result=PhaseResult(ok=True))  # over SSH, archives are unpacked as they arrive
     order = compose_order(tx, task, target, relay.phase, services.config.agent)
     if relay.phase in record.RECORDED_PHASES:
-        record.begin_change(tx, task, target.id, relay.phase, order.release.name)
+        record.begin_change(tx, task, target.id, relay.phase, order.release)
     credential_ids = list(order.release.landing.secrets.values())
     if target.node_id:
         return commands.send(tx, target.node_id, task_id, "run_deploy", order, credential_ids, request_key)

@@ -103,10 +103,11 @@ http_status() {
     esac
 }
 
-# wait_until_healthy RELEASE: on failure, $problem says why. A cancel ends the wait, except on the way back.
+# wait_until_healthy RELEASE [SECONDS]: on failure, $problem says why. A cancel ends the wait, except on the way back.
 wait_until_healthy() {
     read_settings "$1"
     [ -n "$health_timeout" ] || return 0
+    health_timeout=${2:-$health_timeout}
     say "Waiting up to $health_timeout s for ${health_url:-the health command}"
     deadline=$(($(date +%s) + health_timeout))
     tries=0

@@ -53,8 +53,12 @@ must() {
 }
 
 fail() {
-    case $1 in *'No space left'* | *'quota exceeded'*) code=disk_full ;; *) code=deploy_failed ;; esac
-    verdict "$code" "$(printf '%s' "$1" | head -n 3 | tr '\n' ' ')"
+    problem=$(printf '%s' "$1" | head -n 3 | tr '\n' ' ')
+    case $1 in *'No space left'* | *'Wrote only'* | *'quota exceeded'*)
+        verdict disk_full "The disk that holds $root is full. Free some space, or lower keep. $problem"
+        ;;
+    esac
+    verdict deploy_failed "$problem"
 }
 
 # Through cat, because the shell's own printf does not say why a write failed.

@@ -10,7 +10,8 @@ from isal import igzip
 from shared.landing.kit import IMAGE_FOLDER, attempt_tar
 from shared.processes import Stopped
 from shared.protocol import Archive, PhaseResult, RunDeploy
-from shared.runner.job import Failure, credential_from
+from shared.runner.job import Failure
+from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import BLOCK_BYTES, TransferProgress
 
 _UNPACK_AND_OPEN = (
@@ -18,6 +19,7 @@ _UNPACK_AND_OPEN = (
 )
 # An attempt that is gone never opened, or a later one has cleared it away.
 _IF_STILL_THERE = '[ -f "$1" ] || { echo "gone" >&2; exit; }; exec sh "$@"'
+_PRINT_SECRETS = 'printf "\\000"; cat "$1"/.cicd/releases/*/secrets'
 _OPERATIONS = {"migrate": "migrate", "start": "activate", "restart": "restart", "revert": "revert", "finish": "finish"}
 
 
@@ -31,23 +33,27 @@ class Shell(Protocol):
 
 
 class Lander:
-    def __init__(self, shell: Shell, order: RunDeploy, write: Callable[[bytes], None], stop: threading.Event) -> None:
+    def __init__(self, shell: Shell, order: RunDeploy, log: TaskLog, stop: threading.Event) -> None:
         self._shell = shell
         self._order = order
         self._release = order.release
-        self._write = write
+        self._log = log
+        self._path = order.release.path if order.release.path.startswith("/") else f"./{order.release.path}"
         self._stop = stop
         self._aborted = False
 
     def stage(self, fetch: Callable[[Archive], Path], progress: Callable[[Archive], TransferProgress]) -> PhaseResult:
         order = self._order
-        secrets = {
-            name: credential_from(order.vault, source).value for name, source in self._release.landing.secrets.items()
-        }
+        wanted, known = self._release.landing.secrets, order.vault.credentials
+        secrets = {name: known[source].value for name, source in wanted.items() if source in known}
         opening = ["sh", "-c", _UNPACK_AND_OPEN, "sh", str(self._release.turn)]
         opened = self._run(opening, [attempt_tar(self._release, secrets)], abortable=False)
         if not opened.ok or opened.message == "kept":
             return opened.model_copy(update={"message": ""}) if opened.ok else opened
+        if missing := wanted.keys() - secrets.keys():
+            raise Failure(
+                "credential_missing", f"The credential for {min(missing)} has been deleted. Name another in `secrets`."
+            )
         if order.archives is None:
             raise Failure(
                 "artifact_missing", "The manager no longer has all of this build's artifacts (`store: false`)."
@@ -66,6 +72,11 @@ class Lander:
 
     def perform(self) -> PhaseResult:
         """Any phase after staging."""
+        if self._order.phase in ("start", "restart", "revert"):
+            # An older release's hooks run with its own secrets, which the manager may no longer have.
+            stored = bytearray()
+            self._shell.run(["sh", "-c", _PRINT_SECRETS, "sh", self._path], (), stored.extend, lambda: None)
+            self._log.add_secrets(stored.decode(errors="replace").split("\0")[1:])
         return self._operate(_OPERATIONS[self._order.phase])
 
     def _sent(self, path: Path, progress: TransferProgress) -> Iterator[bytes]:
@@ -82,8 +93,7 @@ class Lander:
                 yield block
 
     def _command(self, operation: str, *arguments: str) -> list[str]:
-        path = self._release.path if self._release.path.startswith("/") else f"./{self._release.path}"
-        script = f"{path}/.cicd/attempts/{self._release.attempt}/land.sh"
+        script = f"{self._path}/.cicd/attempts/{self._release.attempt}/land.sh"
         return ["sh", "-c", _IF_STILL_THERE, "sh", script, operation, str(self._release.turn), *arguments]
 
     def _operate(self, operation: str, *arguments: str, stdin: Iterable[bytes] = ()) -> PhaseResult:
@@ -103,7 +113,8 @@ class Lander:
                 self._aborted = True
                 self._shell.run(self._command("abort"), (), lambda _: None, lambda: None)
 
-        errors = self._shell.run(command, stdin, self._write, abort_if_stopped).strip()
+        with self._log.output(self._order.target) as write:
+            errors = self._shell.run(command, stdin, write, abort_if_stopped).strip()
         # A remote account's start-up files may print something before the verdict.
         code, live, message = [*errors.rpartition("\n")[2].split(" ", 2), "", ""][:3]
         if code == "gone":

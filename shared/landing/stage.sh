@@ -14,7 +14,8 @@ open_attempt() {
 path or, if that environment is gone, delete $state/owner."
     take_turn
     live=$(live_release)
-    [ "$live" != "$release" ] || verdict path_refused "$release is live already."
+    [ ! -d "$state/attempts/$turn" ] ||
+        verdict path_refused "Another target of this environment has $root too. Give each a folder of its own."
     for other in "$state"/releases/*; do
         [ ! -d "$other" ] || [ -e "$other/good" ] || [ "${other##*/}" = "$live" ] || discard "${other##*/}"
     done
@@ -38,6 +39,11 @@ release=$reuse"
 
 check_path() {
     command -v timeout >/dev/null || verdict tool_missing "This host has no timeout command. Install GNU coreutils."
+    # The old service would never be stopped, and could answer the new one's health check.
+    if [ -n "$former_root" ] && [ -L "$former_root/current" ] && [ "$(readlink -f "$former_root")" != "$(readlink -f "$root")" ]; then
+        verdict path_refused "The path has changed, but a release is still live in $former_root. Stop that service \
+and remove $former_root/current, or change the path back."
+    fi
     if [ -L "$root/current" ]; then
         link=$(readlink "$root/current")
         if [ "$link" != "releases/${link##*/}" ] || [ ! -d "$state/$link" ]; then

@@ -28,7 +28,11 @@ switch() {
     [ ! -e "$attempt/abort" ] || verdict canceled Canceled.
     [ ! -e "$attempt/previous" ] || verdict deploy_failed "$release was switched to before."
     previous=$(live_release)
-    [ "$previous" != "$release" ] || verdict ok "It runs $release already."
+    if [ "$previous" = "$release" ]; then
+        # The link alone proves nothing: a rollback is also how people mend a service that is down.
+        [ -n "$in_doubt" ] || ! wait_until_healthy "$release" 3 || verdict ok "It runs $release already."
+        restart "$1"
+    fi
     # All that going back needs is made now, since it must work on a disk that has filled up meanwhile.
     must ln -sfn "releases/$release" "$attempt/link-$release"
     [ -z "$previous" ] || must ln -sfn "releases/$previous" "$attempt/link-$previous"
@@ -65,6 +69,8 @@ go_back() {
         [ -n "$stopped" ] || outcome="ok It has no live release, but no stop hook succeeded, so it may still be running."
     elif say "Going back to $previous" && bring_up "$previous"; then
         outcome="ok It runs $previous again."
+    elif [ "$code" = hook_failed ]; then
+        outcome="ok It runs $previous again and is healthy, but its after hook failed too."
     else
         outcome="revert_failed GOING BACK TO $previous FAILED, AND THE SERVICE MAY BE DOWN. $problem"
     fi
@@ -90,6 +96,7 @@ restart() {
     must touch "$attempt/health.log"
     keep_output "$1"
     stop_release "$release" || true
-    bring_up "$release" || verdict restart_failed "THE SERVICE MAY BE DOWN. $problem"
-    verdict ok "It runs $release, restarted."
+    ! bring_up "$release" || verdict ok "It runs $release, restarted."
+    [ "$code" != hook_failed ] || verdict hook_failed "It runs $release and is healthy. $problem"
+    verdict restart_failed "THE SERVICE MAY BE DOWN. $problem"
 }

@@ -61,12 +61,16 @@ def test_a_failure_on_the_second_target_reverts_the_first_and_spares_the_third(s
 
 def test_going_back_that_fails_is_said_loudly(site):
     broken = site.folder / site.unique("broken")
-    service = Service(site, [site.target], after=f"[ ! -e {broken} ]")
+    service = Service(site, [site.target], start=f"[ ! -e {broken} ]; {Service.START}")
     service.deploy("v1")
     broken.touch()
 
     assert "MAY BE DOWN" in service.deploy("v2", "failed", "revert_failed")["message"]
     assert service.recorded() == ["unknown"]
+
+    broken.unlink()
+    service.act("rollback")  # to the last good release, whose link is in place but whose service is down
+    assert (service.serving(), service.recorded()) == (["v1"], [1])
 
 
 def test_cancel_during_the_health_check_goes_back(site):
@@ -270,3 +274,48 @@ def test_secrets_reach_hooks_masked_and_modes_mix_in_one_environment(site):
 
     assert service.serving() == ["v1", "v1"]
     assert all("db ***" in site.printed(task, target) for target in targets)
+
+
+def test_an_old_releases_secret_stays_masked_and_its_deleted_credential_blocks_no_rollback(site):
+    old = site.add_credential("old-value")
+    service = Service(site, [site.target], secrets={"DB": old}, stop=f'echo "stop $DB"; {Service.STOP}')
+    service.deploy("v1")
+    service.change(secrets={"DB": site.add_credential("new-value")})
+    site.call("DELETE", f"credentials/{old}")
+
+    assert "stop ***" in site.printed(service.deploy("v2"), site.target)
+    service.act("rollback")
+    assert service.serving() == ["v1"]
+
+
+def test_a_cancel_in_the_last_hook_still_goes_back_and_a_failing_after_is_no_outage(site):
+    gate, broken = site.gate(), site.folder / site.unique("broken")
+    service = Service(site, [site.target], after=f"[ ! -e {broken} ]")
+    service.deploy("v1")
+    service.change(after=f"echo rejoining; {gate.wait}")
+    task = service.queue("v2")
+    site.wait_for_line(task, "rejoining")
+    broken.touch()
+
+    site.call("POST", f"tasks/{task['id']}/cancel")
+    wait_for(lambda: list(service.paths[0].glob(".cicd/attempts/*/abort")))
+    site.call(
+        "POST", f"agents/{site.agent.id}/workspaces/clean", {"projectId": service.project["id"]}
+    )  # follows the cancel
+    gate.open()
+
+    assert "after hook failed too" in site.wait(task, "canceled")["message"]
+    assert (service.serving(), service.recorded()) == (["v1"], [1])
+
+
+def test_a_changed_path_is_refused_while_a_release_is_live_in_the_old_one(site):
+    service = Service(site, [site.target])
+    service.deploy("v1")
+    service.change(targets=[service.project["environments"][0]["targets"][0] | {"path": f"{service.paths[0]}-new"}])
+
+    assert str(service.paths[0]) in service.deploy("bad", "failed", "path_refused")["message"]
+
+    subprocess.run(["sh", "-c", Service.STOP], cwd=service.paths[0] / "current", check=True)
+    (service.paths[0] / "current").unlink()
+    service.deploy("v3")
+    assert service.serving() == ["v3"]

@@ -89,9 +89,44 @@ def test_a_rollback_of_some_targets_and_then_of_all_ends_on_one_release(site):
     assert (service.serving(), (service.paths[0] / "pid").read_text()) == (["v2", "v2"], process)
 
 
+def test_a_rollback_after_a_canary_leaves_the_build_and_cannot_spread_an_unapproved_one(shared_site):
+    site = shared_site
+    targets = [site.target, site.add_target(site.node)]
+    service = Service(site, targets)
+    service.deploy("v1")
+    service.change(approval=True)
+    service.repository.commit({"source": "v2"})
+    build = site.build(service.project)
+
+    def approved(**request):
+        return site.wait(site.call("POST", f"tasks/{promote(site, build, **request)['id']}/approve"))
+
+    canary = approved(targets=targets[:1])
+    path = f"projects/{service.project['id']}/environments/production/rollback"
+    assert site.request("POST", path, {"taskId": canary["id"]}).json()["error"]["code"] == "never_live"
+    approved()
+    service.act("rollback")
+    assert service.serving() == ["v1", "v1"]
+
+
+def test_a_rollback_during_a_deploy_returns_to_what_ran_before_that_deploy(shared_site):
+    site, gate = shared_site, shared_site.gate()
+    service = Service(site, [site.target])
+    service.deploy("v1")
+    service.deploy("v2")
+    service.change(migrate=f"echo migrating; {gate.wait}")
+    site.wait_for_line(service.queue("v3"), "migrating")
+
+    rollback = site.call("POST", f"projects/{service.project['id']}/environments/production/rollback")
+    gate.open()
+
+    site.wait(rollback)
+    assert service.serving() == ["v2"]
+
+
 def test_a_restart_runs_the_live_releases_own_hooks_and_stops_at_the_first_failure(site):
     broken = site.folder / site.unique("broken")
-    service = Service(site, [site.target, site.add_target(site.host)], after=f"[ ! -e {broken} ]")
+    service = Service(site, [site.target, site.add_target(site.host)], start=f"[ ! -e {broken} ]; {Service.START}")
     service.deploy("v1")
     service.change(start="false")
 

@@ -18,6 +18,11 @@ from tests.support.parts import accepts_connections, do_without, free_port, requ
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
 MAVEN_REPOSITORY = Path("/usr/share/maven-repo")
+# Maven 3.8 would add version 1.1 to each plugin, which Debian does not have.
+UTILS = (
+    "<dependencies><dependency><groupId>org.codehaus.plexus</groupId>"
+    "<artifactId>plexus-utils</artifactId><version>2.x</version></dependency></dependencies>"
+)
 # bcrypt of "push-secret" for the user "pusher"
 HTPASSWD = "pusher:$2b$04$iYohqikhQ3lGbwXVOsWeTefw16FUof/UoHQ.ddwJ3xBSjUYfnBpWS"
 
@@ -54,7 +59,7 @@ def test_the_maven_recipe(site):
         package = "libsurefire-java" if name == "surefire" else f"libmaven-{name}-plugin-java"
         folder = require(f"{MAVEN_REPOSITORY}/org/apache/maven/plugins/maven-{name}-plugin", package)
         version = next(Path(folder).glob("*/*.jar")).parent.name
-        plugins += f"<plugin><artifactId>maven-{name}-plugin</artifactId><version>{version}</version></plugin>"
+        plugins += f"<plugin><artifactId>maven-{name}-plugin</artifactId><version>{version}</version>{UTILS}</plugin>"
     local = site.folder / site.unique("m2")
     subprocess.run(["cp", "-rs", MAVEN_REPOSITORY, local], check=True)
     files = sample("maven") | {".mvn/maven.config": f"--offline\n-Dmaven.repo.local={local}\n"}

@@ -18,6 +18,7 @@ from shared.landing.local import LocalShell
 from shared.pipeline import Landing
 from shared.protocol import Archive, Release, RunDeploy
 from shared.runner.job import Failure
+from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import TransferProgress
 from tests.support.parts import require
 
@@ -39,7 +40,7 @@ class Attempt:
     def _lander(self, phase):
         limits = {"task_id": 1, "max_log_bytes": 1, "keep_alive_seconds": 1, "target": "t"}
         order = RunDeploy(phase=phase, release=self._release, archives=self._archives, **limits)
-        return Lander(self._shell, order, print, threading.Event())
+        return Lander(self._shell, order, TaskLog(print, lambda: 0, "t", 2**20), threading.Event())
 
     def perform(self, phase):
         return self._lander(phase).perform()

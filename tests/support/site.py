@@ -25,7 +25,8 @@ FINISHED = ("success", "failed", "canceled")
 
 
 def clean_environment(**extra):
-    return {name: value for name, value in os.environ.items() if not name.startswith("CICD_")} | extra
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CICD_")}
+    return inherited | {"DOCKER_HOST": "unix:///dev/null"} | extra  # a probe must not reach the machine's own Docker
 
 
 def processes_in(folder):
