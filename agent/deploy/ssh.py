@@ -47,6 +47,7 @@ class SshShell:
         secret = credential_from(vault, hop.credential).value
         login: dict[str, Any] = {"pkey": _private_key(secret)} if hop.uses_key else {"password": secret}
         login |= {"allow_agent": False, "look_for_keys": False, "banner_timeout": _CONNECT_SECONDS}
+        login["transport_factory"] = _transport
         # With a config of its own, fabric reads nothing of ~/.ssh, which a step could have written.
         config = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
         try:
@@ -142,6 +143,16 @@ class SshShell:
             self.close()
             raise Failure("ssh_lost", "The SSH connection was lost.") from None
         return errors.decode(errors="replace")
+
+
+def _transport(*arguments: Any, **options: Any) -> Any:
+    """Prefers GCM, which needs no separate MAC and so takes less of Python's time for each packet."""
+    import paramiko
+
+    transport = paramiko.Transport(*arguments, **options)
+    security = transport.get_security_options()
+    security.ciphers = sorted(security.ciphers, key=lambda name: "gcm" not in name)
+    return transport
 
 
 def _feed(channel: Any, blocks: Iterable[bytes]) -> None:

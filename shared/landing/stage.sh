@@ -72,7 +72,7 @@ unpack() {
     must mkdir -p "$stage/$2"
     if [ -n "${3:-}" ]; then
         must mkfifo "$stage.copy"
-        sha256sum <"$stage.copy" >"$stage.sum" &
+        sha256 <"$stage.copy" >"$stage.sum" &
         complaints=$(tee "$stage.copy" 2>/dev/null | { LC_ALL=C tar -x -z -p -o -f - -C "$stage/$2" 2>&1 && cat >/dev/null; })
         unpacked=$?
         wait
@@ -87,6 +87,11 @@ unpack() {
     [ -z "${3:-}" ] || grep -q "^$3" "$stage.sum" || verdict checksum_mismatch "The archive $1 does not match its SHA-256."
     must merge "$stage" "$root/releases/$release"
     remove "$attempt/stage"
+}
+
+# OpenSSL uses the processor's own instructions, and is up to six times as fast.
+sha256() {
+    if command -v openssl >/dev/null; then openssl dgst -sha256 -r; else sha256sum; fi
 }
 
 # merge FROM INTO: folders are joined; anything else is replaced, and a link is never followed.
