@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 from shared.config import ConfigPath, LogConfig, Section, check_http_url, load_config, resolve_path, section
 from shared.models import Line, Seconds, Word
 
+ADMIN = "admin"
 CONFIG_VARIABLE = "CICD_CONFIG"
 DEFAULT_PORT = 9866
 MIN_SECRET_CHARACTERS = 32

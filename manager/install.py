@@ -11,7 +11,7 @@ from pathlib import Path
 
 from manager.auth import passwords
 from manager.auth import store as users
-from manager.config import AuthConfig, ManagerConfig
+from manager.config import ADMIN, AuthConfig, ManagerConfig
 from manager.db.database import Database, DatabaseUnavailable
 from manager.db.migrate import migrate
 from manager.db.session import Duplicate, Transaction
@@ -19,7 +19,6 @@ from manager.storage.local import LocalStore
 from shared.errors import SetupError, UserError
 from shared.private import write_private_file
 
-ADMIN = "admin"
 PASSWORD_VARIABLE = "CICD_ADMIN_PASSWORD"
 
 

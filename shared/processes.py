@@ -62,7 +62,8 @@ class _Tree:
             alive = set(filter(_is_alive, signaled | self.members(bystanders)))
             if not alive:
                 return
-            for process in alive:
+            # Oldest first: a shell whose child died before its own signal came would exit without its trap.
+            for process in sorted(alive, key=lambda process: (process.create_time(), process.pid)):
                 with suppress(psutil.Error):
                     if time.monotonic() > kill_at:
                         process.kill()

@@ -9,7 +9,7 @@ from manager import install
 from manager.auth import passwords
 from manager.auth import store as users
 from manager.auth.tokens import issue_token
-from manager.config import DEFAULT_PORT, ManagerConfig
+from manager.config import ADMIN, DEFAULT_PORT, ManagerConfig
 from manager.db.database import Database
 from manager.runners import admin as runners
 from manager.runners.identity import hash_token
@@ -68,9 +68,9 @@ class Folder:
                 self._prepare_runner(db, kind, url)
             if not db.read(TARGETS.find, LOCAL):
                 db.write(targets.save_target, None, targets.TargetDocument(name=LOCAL, mode="node", node_id=LOCAL))
-            admin = db.read(users.find_user_by_name, install.ADMIN)
+            admin = db.read(users.find_user_by_name, ADMIN)
         if not admin:
-            raise UserError(f"The database has no user {install.ADMIN}.")
+            raise UserError(f"The database has no user {ADMIN}.")
         return Access(url, issue_token(admin, config.auth.jwt_secret), password)
 
     def _prepare_runner(self, db: Database, kind: RunnerKind, url: str) -> None:

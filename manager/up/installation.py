@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from manager.client.connection import Connection, Unreachable
-from manager.install import ADMIN
+from manager.config import ADMIN
 from manager.up.children import Child
 from manager.up.folder import LOCAL, Access, Folder
 from manager.up.sample import SampleService

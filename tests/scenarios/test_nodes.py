@@ -1,10 +1,15 @@
 """What is particular to targets that a node serves."""
 
+import re
 import signal
+import sqlite3
 import subprocess
+import time
+from contextlib import closing
 from pathlib import Path
 
 from tests.support.parts import wait_for
+from tests.support.proxy import FaultyProxy
 from tests.support.service import Service
 from tests.support.site import processes_in
 
@@ -90,3 +95,40 @@ def test_the_bundled_node_is_served_by_the_manager_and_deploys_with_no_python(st
 
     assert service.serving() == ["v1"]
     assert site.request("GET", "agent/bundles/..%2fcicd.db", headers={"X-Agent-Token": node.token}).status_code == 404
+
+
+def test_moving_bytes_show_with_their_rate_in_the_message_and_the_log(start_site):
+    site = start_site()
+    with closing(FaultyProxy(site.port)) as proxy:
+        proxy.slowed = {"PUT", "GET"}
+        site.add_runner("agent", url=proxy.url)
+        environments = [
+            {"name": "live", "targets": [site.add_target(site.add_runner("node", url=proxy.url))], "path": "a"}
+        ]
+        script, artifacts = "head -c 60000000 /dev/urandom >blob", [{"name": "blob", "path": "blob"}]
+        task = site.queue(site.add_project(script, artifacts=artifacts, environments=environments), environment="live")
+
+        for method, verb, phase, low, high in (
+            ("PUT", "Uploading", "upload", 25, 45),
+            ("GET", "Downloading", "deploy", 45, 80),
+        ):
+            line = re.compile(rf"{verb} blob: [\d.]+ MB of 57\.\d MB \(\d+%\), [\d.]+ [KM]B/s")
+            seen = wait_for(lambda line=line: line.search((now := site.task(task))["message"] or "") and now)
+            wait_for(lambda line=line: line.search(site.log(task)))
+            assert (seen["phase"], low <= seen["progress"] <= high) == (phase, True)
+            proxy.slowed.remove(method)
+        site.wait(task)
+
+
+def test_a_node_rejects_any_other_command_and_says_so(start_site):
+    site = start_site()
+    node = site.add_runner("node")
+    with closing(sqlite3.connect(site.manager.folder / "data/cicd.db", isolation_level=None, timeout=30)) as db:
+        db.execute(
+            "INSERT INTO agent_command"
+            " (agent_id, type, payload, credential_ids, status, offer_at, created_at, progress_at)"
+            " VALUES (?, 'probe', '{}', '[]', 'pending', 0, ?, 0)",
+            (node.id, int(time.time() * 1000)),
+        )
+        rejected = wait_for(lambda: db.execute("SELECT result FROM agent_command WHERE status = 'rejected'").fetchone())
+    assert "A node takes only run_deploy" in rejected[0]

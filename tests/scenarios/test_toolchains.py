@@ -117,15 +117,19 @@ def podman(start_site):
     return site
 
 
-def test_the_image_recipe_keeps_the_image_and_an_untrusted_build_does_not(podman):
-    site = podman
+def add_node_with_podman(site):
+    """With a storage of its own, so that it has only what a deploy brings."""
     storage = site.folder / "target-storage.conf"
     storage.write_text((site.folder / "storage.conf").read_text().replace(f"{site.folder}/", f"{site.folder}/target-"))
     (site.folder / "bin").mkdir()
     (site.folder / "bin/docker").symlink_to(shutil.which("podman"))
-    node = site.add_runner(
-        "node", env={"CONTAINERS_STORAGE_CONF": str(storage), "PATH": f"{site.folder}/bin:/usr/bin:/bin"}
-    )
+    own = {"CONTAINERS_STORAGE_CONF": str(storage), "REGISTRY_AUTH_FILE": str(site.folder / "target-auth.json")}
+    return site.add_runner("node", env=site.agent.env | own | {"PATH": f"{site.folder}/bin:/usr/bin:/bin"})
+
+
+def test_the_image_recipe_keeps_the_image_and_an_untrusted_build_does_not(podman):
+    site = podman
+    node = add_node_with_podman(site)
     environment = {
         "name": "live",
         "targets": [site.add_target(node)],
@@ -154,7 +158,7 @@ def test_the_image_recipe_keeps_the_image_and_an_untrusted_build_does_not(podman
     assert sorted(on_target.splitlines()) == ["3 prod", "4 prod"]  # loaded, and pruned with their releases
 
 
-def test_a_pushed_image_is_pinned_by_digest(podman):
+def test_a_pushed_image_is_pinned_and_pulled_by_digest(podman):
     site, port = podman, free_port()
     (site.folder / "htpasswd").write_text(HTPASSWD)
     config = {
@@ -172,11 +176,17 @@ def test_a_pushed_image_is_pinned_by_digest(podman):
             site.build(site.change_project(site.project, steps=[step]), "failed", "step_failed")
             step["credential"] = site.add_credential("push-secret", "password", username="pusher")
 
-            task = site.build(site.change_project(site.project, steps=[step]))
+            node = add_node_with_podman(site)
+            on_target = partial(site.podman, env=os.environ | node.env, check=True)
+            on_target(["podman", "login", "-u", "pusher", "--password-stdin", step["registry"]], input="push-secret")
+            environments = [{"name": "live", "targets": [site.add_target(node)], "path": "app"}]
+
+            task = site.build(
+                site.change_project(site.project, steps=[step], environments=environments), environment="live"
+            )
 
             assert re.fullmatch(rf"127.0.0.1:{port}/team/shop@sha256:\w{{64}}", task["image"])
-            site.podman(["podman", "rmi", "--all", "--force"], check=True)
-            site.podman(["podman", "pull", "--creds=pusher:push-secret", task["image"]], check=True)
+            on_target(["podman", "image", "exists", task["image"]])
         finally:
             registry.kill()
     assert not list((site.agent.folder / "work").rglob("config.json"))

@@ -1,7 +1,9 @@
 """An HTTP proxy between a runner and the manager, which breaks the calls that a test chooses."""
 
 import http.client
+import io
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,7 +14,7 @@ class FaultyProxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.manager_port = manager_port
         self.planned = []
-        self.struck = []
+        self.slowed = set()  # methods whose bodies trickle
         self.requests = []
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -26,7 +28,6 @@ class FaultyProxy(ThreadingHTTPServer):
             for plan in self.planned:
                 if plan[0] == fault and plan[1] in call and plan[2] in reply:
                     self.planned.remove(plan)
-                    self.struck.append(fault)
                     return True
         return False
 
@@ -42,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         proxy, call = self.server, f"{self.command} {self.path}"
         proxy.requests.append((call, dict(self.headers)))
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b"".join(self.blocks(self.rfile, int(self.headers.get("Content-Length", 0))))
         if proxy.strikes("bad gateway", call):
             self.send_error(502)
             return
@@ -66,6 +67,13 @@ class _Handler(BaseHTTPRequestHandler):
             reply = reply[: len(reply) // 2]
         elif proxy.strikes("corrupt reply", call, reply):
             reply = reply[:-1] + bytes([reply[-1] ^ 1])
-        self.wfile.write(reply)
+        self.wfile.writelines(self.blocks(io.BytesIO(reply), len(reply)))
+
+    def blocks(self, source, size):
+        while size and (block := source.read(min(size, 100_000))):
+            size -= len(block)
+            yield block
+            if size and self.command in self.server.slowed:
+                time.sleep(0.05)
 
     do_GET = do_POST = do_PUT = forward  # noqa: N815
