@@ -106,7 +106,7 @@ merge() (
         fi
     done
     # shellcheck disable=SC2016  # expanded by the inner shell
-    find "$1" -mindepth 1 -maxdepth 1 -exec sh -c 'mv "$@" "$0"' "$2" {} +
+    find "$1" -mindepth 1 -maxdepth 1 -exec sh -c 'mv "$@" "$0/"' "$2" {} +
 )
 
 # clear_place PATH: makes the folders that lead to PATH in the release, refusing to pass through a link.

@@ -1,6 +1,7 @@
 """Each part is killed, in turn, at each stage of a deploy to three targets."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -9,28 +10,41 @@ from tests.support.parts import do_without, require_sandbox, wait_for
 from tests.support.service import Service
 from tests.support.site import FINISHED
 
-STAGES = ("prepare", "migrate", "stop", "start", "health", "after")
+HOOKS = ("prepare", "migrate", "stop", "start", "health", "after")
+STAGES = ("unpack", *HOOKS)
 
 
 class Fleet:
-    """A node's target, an SSH target, and the node's second target. One of them can be held in any hook."""
+    """A node's target, an SSH target, and the node's second target. One of them can be held at any stage."""
 
     def __init__(self, site):
         self.site = site
-        self.agent, self.node, self.ssh = site.add_runner("agent"), site.add_runner("node"), site.add_ssh_host()
-        self.targets = [site.add_target(host) for host in (self.node, self.ssh, self.node)]
         self._holds = site.folder / "holds"
         self._holds.mkdir()
-        hooks = {stage: self._hold_point(stage) for stage in STAGES}
+        path = f"{self._holds}:/usr/bin:/bin"
+        self.agent, self.node = site.add_runner("agent"), site.add_runner("node", env={"PATH": path})
+        self.ssh = site.add_ssh_host(SetEnv=f"HOME={self._holds} PATH={path}")
+        self.targets = [site.add_target(host) for host in (self.node, self.ssh, self.node)]
+        hooks = {stage: self._hold_point(stage) for stage in HOOKS}
         hooks["stop"] = f"{Service.STOP}\n{hooks['stop']}"  # held with the service down
         hooks["start"] += f"\n{Service.START}"
         hooks["health"] = {"run": f"{hooks['health']}\n{Service.PROBE}", "timeoutSeconds": 120}
         self.service = Service(site, self.targets, **hooks)
+        self._hold_in_tar()
         self.versions = {self.service.deploy("first")["number"]: "first"}
 
     def _hold_point(self, stage):
         hold = f"{self._holds}/{stage}-$CICD_TARGET"
         return f"if [ -e {hold} ]; then touch {hold}.reached; while [ -e {hold} ]; do sleep 0.02; done; fi"
+
+    def _hold_in_tar(self):
+        pairs = zip(self.service.paths, self.targets, strict=True)
+        cases = " ".join(f"*{path}/*) CICD_TARGET={target} ;;" for path, target in pairs)
+        tar = self._holds / "tar"
+        tar.write_text(
+            f'#!/bin/sh\ncase $* in {cases} esac\n{self._hold_point("unpack")}\nexec {shutil.which("tar")} "$@"'
+        )
+        tar.chmod(0o755)
 
     def queue_and_hold(self, stage, target):
         order = [target, *(other for other in self.targets if other != target)] if stage == "migrate" else self.targets
