@@ -23,6 +23,8 @@ from shared.private import write_private_file
 from shared.protocol import RunnerKind
 
 LOCAL = "local"
+# Not the whole folder, which may be one that holds other things too.
+_HIDDEN_FROM_STEPS = [".", "../manager", "../node", "../demo", "../admin-password"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ class Folder:
 
     def _prepare_runner(self, db: Database, kind: RunnerKind, url: str) -> None:
         path = self.config_of(kind)
-        settings = {"name": LOCAL, "capacity": 2, "sandboxHide": [".."]} if kind == "agent" else {"name": LOCAL}
+        settings = (
+            {"name": LOCAL, "capacity": 2, "sandboxHide": _HIDDEN_FROM_STEPS} if kind == "agent" else {"name": LOCAL}
+        )
         stored = (yamlfile.read_documents(path) or [{}])[0] if path.exists() else {kind: settings}
         server = (stored.get("server") or {}) if isinstance(stored, dict) else None
         if not isinstance(server, dict):

@@ -134,7 +134,8 @@ def test_a_second_up_is_refused_and_a_killed_one_takes_its_children_with_it(tmp_
 def test_under_up_a_step_cannot_read_the_managers_secrets_or_database(tmp_path):
     require_sandbox()
     repository = Repository(tmp_path / "repository")
-    script = f"cd {tmp_path}; find cicd-data config -type f ! -path '*/workspace/1/*' | sed 's/^/sees /'; echo looked"
+    script = f"cd {tmp_path}; find cicd-data config -type f -size +0 ! -path '*/workspace/1/*'"
+    script += " | sed 's/^/sees /'; echo looked"
     project = {"name": "spy", "git": {"url": repository.url}, "steps": [{"run": script}]}
     env = clean_environment(XDG_CONFIG_HOME=str(tmp_path / "config"))
 

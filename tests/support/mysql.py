@@ -16,14 +16,16 @@ class MysqlServer:
         self._folder = folder
         self._names = itertools.count(1)
         (folder / "tmp").mkdir()
-        common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}/tmp", f"--user={getpass.getuser()}"]
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}/tmp"]
+        user = f"--user={getpass.getuser()}"
         if mysqld := os.environ.get("CICD_TEST_MYSQLD"):
-            install = [mysqld, *common, "--initialize-insecure"]
-            self._command = [mysqld, *common, "--mysqlx=OFF", "--skip-log-bin"]
+            install = [mysqld, *common, user, "--initialize-insecure"]
+            self._command = [mysqld, *common, user, "--mysqlx=OFF", "--skip-log-bin"]
         else:
+            # Given --user, the installer would also change the owner of the system's own plugin folder.
             options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
             install = [require("mariadb-install-db", "mariadb-server-core"), *common, *options]
-            self._command = [require("mariadbd", "mariadb-server-core"), *common]
+            self._command = [require("mariadbd", "mariadb-server-core"), *common, user]
         subprocess.run(install, check=True, capture_output=True)
         self.start()
 

@@ -34,7 +34,7 @@ def accepts_connections(port):
 
 def free_port():
     """Below the range that the kernel gives to outgoing connections, and claimed against other test processes."""
-    for port in range(12_000 + os.getpid() % 100 * 190, 32_000, 2):  # even ports: `up --demo` also takes the next
+    for port in range(12_000 + os.getpid() % 50 * 190, 32_000, 2):  # even ports: `up --demo` also takes the next
         claim = socket.socket(socket.AF_UNIX)
         try:
             claim.bind(f"\0cicd-test-port-{port}")
