@@ -34,6 +34,8 @@ Outcome = Literal["success", "failed", "canceled"]
 RelayPhase = Literal["upload", "deploy", "migrate", "start", "restart", "revert", "finish"]
 # These tidy up after a cancel, so a cancel does not stop them.
 CLOSING_PHASES: tuple[RelayPhase, ...] = ("revert", "finish")
+# These stop or start a service, so they change what a target runs.
+SERVICE_PHASES: tuple[RelayPhase, ...] = ("start", "restart", "revert")
 
 Ids = Annotated[list[Id], Field(max_length=10_000)]
 Timestamp = Annotated[int, Field(ge=0, lt=253_402_300_800_000)]  # milliseconds, on the manager's clock

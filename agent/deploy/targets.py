@@ -9,7 +9,7 @@ from agent.deploy.ssh import SshShell
 from agent.reporter import Reporter
 from shared.landing.lander import Lander
 from shared.processes import Stopped
-from shared.protocol import Archive, DeployTarget, PhaseResult, Relay, RelayPhase, RelayReply, RunDeploy
+from shared.protocol import SERVICE_PHASES, Archive, DeployTarget, PhaseResult, Relay, RelayPhase, RelayReply, RunDeploy
 from shared.runner.client import Refused, retry
 from shared.runner.job import Failure, JobContext, ending_for
 from shared.runner.transfer import TransferProgress
@@ -114,6 +114,6 @@ class Target:
         except (Failure, Stopped) as error:
             result = ending_for(error).as_result()
         result.message = log.mask(result.message)
-        if result.live is not None and order.phase in ("start", "restart", "revert"):
+        if result.live is not None and order.phase in SERVICE_PHASES:
             self._ask(order.phase, result)
         return result

@@ -40,7 +40,7 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
     assert placement
     assert task.turn
     path, keep, secrets_now = str(placement.path or environment.path), environment.keep, environment.secrets
-    entry = record.records_of(db, task.environment_id).get(target.id)
+    entry = record.record_of(db, task.environment_id, target.id)
     live = record.find_deployment(db, entry.deployment_id if entry else None)
     origin = get_task(db, task.origin_id) if task.origin_id else task
     reuse = "current" if task.action == "restart" else None

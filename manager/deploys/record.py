@@ -5,9 +5,7 @@ from typing import Any
 
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.tasks.store import Task
-from shared.protocol import PhaseResult, RelayPhase, Release
-
-RECORDED_PHASES: tuple[RelayPhase, ...] = ("start", "restart", "revert")
+from shared.protocol import SERVICE_PHASES, PhaseResult, RelayPhase, Release
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,15 @@ class TargetRecord:
 
 
 _DEPLOYMENTS = f"SELECT {columns(Deployment)} FROM deployment"
+_RECORDS = f"SELECT {columns(TargetRecord)} FROM target_record WHERE environment_id = ?"
 
 
 def records_of(db: Reader, environment_id: int | None) -> dict[int, TargetRecord]:
-    sql = f"SELECT {columns(TargetRecord)} FROM target_record WHERE environment_id = ?"
-    return {record.target_id: record for record in db.records(TargetRecord, sql, environment_id)}
+    return {record.target_id: record for record in db.records(TargetRecord, _RECORDS, environment_id)}
+
+
+def record_of(db: Reader, environment_id: int | None, target_id: int) -> TargetRecord | None:
+    return db.record(TargetRecord, f"{_RECORDS} AND target_id = ?", environment_id, target_id)
 
 
 def find_deployment(db: Reader, deployment_id: int | None) -> Deployment | None:
@@ -92,7 +94,7 @@ def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase,
 
 def end_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, result: PhaseResult) -> None:
     """A late result counts too, unless another change has begun since."""
-    if result.live is None or phase not in RECORDED_PHASES:
+    if result.live is None or phase not in SERVICE_PHASES:
         return
     live = latest_deployment(tx, task.environment_id, target_id=target_id, release_name=result.live)
     if result.live and not live:

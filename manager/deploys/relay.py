@@ -16,7 +16,16 @@ from manager.tasks import lifecycle, logs
 from manager.tasks.ownership import reporting_command, working_task
 from manager.tasks.store import Task, find_task, get_task
 from manager.web.services import Services
-from shared.protocol import CLOSING_PHASES, DeployResult, PhaseResult, Progress, Relay, RelayReply, Vault
+from shared.protocol import (
+    CLOSING_PHASES,
+    SERVICE_PHASES,
+    DeployResult,
+    PhaseResult,
+    Progress,
+    Relay,
+    RelayReply,
+    Vault,
+)
 
 _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
 
@@ -41,7 +50,7 @@ def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: i
     elif relay.phase == "upload":
         return RelayReply(result=PhaseResult(ok=True))  # over SSH, archives are unpacked as they arrive
     order = compose_order(tx, task, target, relay.phase, services.config.agent)
-    if relay.phase in record.RECORDED_PHASES:
+    if relay.phase in SERVICE_PHASES:
         record.begin_change(tx, task, target.id, relay.phase, order.release)
     credential_ids = list(order.release.landing.secrets.values())
     if target.node_id:

@@ -9,7 +9,7 @@ from isal import igzip
 
 from shared.landing.kit import IMAGE_FOLDER, attempt_tar
 from shared.processes import Stopped
-from shared.protocol import Archive, PhaseResult, RunDeploy
+from shared.protocol import SERVICE_PHASES, Archive, PhaseResult, RunDeploy
 from shared.runner.job import Failure
 from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import BLOCK_BYTES, TransferProgress
@@ -72,7 +72,7 @@ class Lander:
 
     def perform(self) -> PhaseResult:
         """Any phase after staging."""
-        if self._order.phase in ("start", "restart", "revert"):
+        if self._order.phase in SERVICE_PHASES:
             # An older release's hooks run with its own secrets, which the manager may no longer have.
             stored = bytearray()
             self._shell.run(["sh", "-c", _PRINT_SECRETS, "sh", self._path], (), stored.extend, lambda: None)
