@@ -75,12 +75,14 @@ def _release_before(db: Reader, environment_id: int, target_ids: list[int]) -> D
     running = db.value("SELECT turn FROM task WHERE deploying_environment_id = ? AND action = 'deploy'", environment_id)
     choices: list[tuple[int, Deployment | None]] = []
     for target_id, entry in record.records_of(db, environment_id).items():
-        live = record.find_deployment(db, entry.deployment_id)
         if target_id not in target_ids:
             continue
+        live = record.find_deployment(db, entry.deployment_id)
         if running and (not live or live.origin_turn != running):
             choices.append((running, live))
-        elif entry.pending and _action_of_turn(db, environment_id, entry.turn) in ("deploy", "undo"):
+        elif entry.pending and (doubtful := _deploy_of_turn(db, environment_id, entry.turn)):
+            if live and live.origin_task_id == doubtful:  # it had started here, and going back is what is in doubt
+                live = record.find_deployment(db, live.before_id)
             choices.append((entry.turn, live))
         elif live:
             choices.append((live.origin_turn, _different_before(db, live)))
@@ -95,9 +97,11 @@ def _release_before(db: Reader, environment_id: int, target_ids: list[int]) -> D
     return earlier if earlier and earlier.target_id not in target_ids else None
 
 
-def _action_of_turn(db: Reader, environment_id: int, turn: int) -> str | None:
-    action: str | None = db.value("SELECT action FROM task WHERE environment_id = ? AND turn = ?", environment_id, turn)
-    return action
+def _deploy_of_turn(db: Reader, environment_id: int, turn: int) -> int | None:
+    """The deploy that had this turn, or that this turn was to undo."""
+    sql = "SELECT COALESCE(origin_id, id) FROM task WHERE environment_id = ? AND turn = ?"
+    task_id: int | None = db.value(f"{sql} AND action IN ('deploy', 'undo')", environment_id, turn)
+    return task_id
 
 
 def _different_before(db: Reader, live: Deployment) -> Deployment | None:

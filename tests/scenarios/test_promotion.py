@@ -124,6 +124,23 @@ def test_a_rollback_during_a_deploy_returns_to_what_ran_before_that_deploy(share
     assert service.serving() == ["v2"]
 
 
+def test_a_rollback_never_picks_the_release_that_a_target_failed_to_leave(shared_site):
+    site = shared_site
+    broken = site.folder / site.unique("broken")
+    targets = [site.target, site.add_target(site.node)]
+    service = Service(site, targets, start=f'[ ! -e "{broken}-$CICD_TARGET" ]; {Service.START}')
+    service.deploy("v1")
+    service.change(start=f'[ "$CICD_TARGET" = {targets[0]} ]; {Service.START}')
+    blocker = broken.with_name(f"{broken.name}-{targets[0]}")
+    blocker.touch()
+    service.deploy("v2", "failed", "revert_failed")
+    blocker.unlink()
+
+    service.act("rollback")
+
+    assert (service.serving(), service.recorded()) == (["v1", "v1"], [1, 1])
+
+
 def test_a_restart_runs_the_live_releases_own_hooks_and_stops_at_the_first_failure(site):
     broken = site.folder / site.unique("broken")
     service = Service(site, [site.target, site.add_target(site.host)], start=f"[ ! -e {broken} ]; {Service.START}")
