@@ -6,7 +6,7 @@ from flask import current_app
 
 from manager.config import ManagerConfig
 from manager.db.database import Database
-from manager.storage.local import LocalStore
+from manager.storage.stores import open_stores
 
 
 class Uptime:
@@ -27,7 +27,7 @@ class Services:
     def __init__(self, config: ManagerConfig) -> None:
         self.config = config
         self.db = Database(config.database.url, config.cluster.lease_seconds)
-        self.stores = {"artifact": LocalStore(config.storage.dir), "relay": LocalStore(config.agent.relay_dir)}
+        self.stores = open_stores(config)
         self.uptime = Uptime()
         self.stopping = False  # `ready` fails, but requests are still served
         self.closing = False  # parked requests end
