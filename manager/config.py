@@ -1,6 +1,7 @@
 """The manager's config file."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,16 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from shared.config import ConfigPath, LogConfig, Section, check_http_url, load_config, resolve_path, section
+from shared.config import (
+    ConfigPath,
+    LogConfig,
+    OptionalPath,
+    Section,
+    check_http_url,
+    load_config,
+    resolve_path,
+    section,
+)
 from shared.models import Line, Seconds, Word
 
 ADMIN = "admin"
@@ -21,6 +31,8 @@ _VARIABLES = {
     "CICD_JWT_SECRET": ("auth", "jwtSecret"),
     "CICD_ENCRYPT_KEY": ("auth", "encryptKey"),
 }
+_BUCKET = r"(?!.*(\.[.-]|-\.))(?!(\d+\.){3}\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
+StoreKind = Literal["local", "s3"]
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,19 @@ class AuthConfig(Section):
     scope_cache_seconds: int = Field(default=0, ge=0)
 
 
+def _is_host_and_port(endpoint: str) -> bool:
+    try:
+        return urlsplit(check_http_url(f"http://{endpoint}")).netloc == endpoint
+    except ValueError:
+        return False
+
+
+def _check_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"/?([\w-][\w.-]*(/|$))*", prefix, re.ASCII) or len(prefix) > 200:
+        raise ValueError("must be a folder in the bucket, such as cicd/production, of up to 200 characters")
+    return prefix.strip("/")
+
+
 class S3Config(Section):
     endpoint: Line = ""
     bucket: Line = ""
@@ -98,15 +123,39 @@ class S3Config(Section):
     secret_key: Line = Field(default="", repr=False)
     secure: bool = True
     region: Line = ""
+    prefix: Annotated[Line, AfterValidator(_check_prefix)] = ""
+    ca_file: OptionalPath = None
+    timeout_seconds: float = Field(default=5, gt=0, le=300)
+
+    def mistakes(self) -> list[str]:
+        """Asked only if a store is in S3, so that an unused section may hold anything."""
+        needed = {"endpoint": self.endpoint, "bucket": self.bucket}
+        needed |= {"accessKey": self.access_key, "secretKey": self.secret_key}
+        found = [f"s3.{key} is needed" for key, value in needed.items() if not value]
+        if self.endpoint and not _is_host_and_port(self.endpoint):
+            found.append(
+                "s3.endpoint must be host or host:port, with no scheme or path (`secure: false` is plain HTTP)"
+            )
+        if self.bucket and not re.fullmatch(_BUCKET, self.bucket):
+            found.append("s3.bucket must be 3 to 63 lower-case letters, digits, dots and hyphens")
+        if self.region and not re.fullmatch(r"(?i)[a-z0-9]([\w-]{0,61}[a-z0-9])?", self.region):
+            found.append("s3.region must be a name such as eu-west-1")
+        return found
 
 
 class StorageConfig(Section):
-    artifact: Literal["local"] = "local"
-    relay: Literal["local"] = "local"
+    artifact: StoreKind = "local"
+    relay: StoreKind = "local"
     dir: ConfigPath = Path("data/artifacts")
     bundle_dir: ConfigPath = Path("data/bundles")
     s3: S3Config = section()
     max_artifact_megabytes: Positive = 20_480
+
+    @model_validator(mode="after")
+    def _check_s3(self) -> "StorageConfig":
+        if "s3" in (self.artifact, self.relay) and (mistakes := self.s3.mistakes()):
+            raise ValueError("; ".join(f"storage.{mistake}" for mistake in mistakes))
+        return self
 
 
 class ClusterConfig(Section):

@@ -15,7 +15,8 @@ from manager.config import ADMIN, AuthConfig, ManagerConfig
 from manager.db.database import Database, DatabaseUnavailable
 from manager.db.migrate import migrate
 from manager.db.session import Duplicate, Transaction
-from manager.storage.local import LocalStore
+from manager.storage.errors import StorageMisconfigured, StorageUnavailable
+from manager.storage.stores import open_stores
 from shared.errors import SetupError, UserError
 from shared.private import write_private_file
 
@@ -49,8 +50,7 @@ def prepare(db: Database, config: ManagerConfig, password: str | None = None) ->
     db.write(_check_secrets, config.auth)
     config.log.file.parent.mkdir(parents=True, exist_ok=True)
     config.log.file.touch()
-    for folder in (config.storage.dir, config.agent.relay_dir):
-        LocalStore(folder).prepare()
+    _prepare_stores(config)
     if db.read(users.has_users):
         return None
     chosen = password or os.environ.get(PASSWORD_VARIABLE)
@@ -60,6 +60,16 @@ def prepare(db: Database, config: ManagerConfig, password: str | None = None) ->
     except Duplicate:
         return None  # another instance was first
     return None if chosen else password
+
+
+def _prepare_stores(config: ManagerConfig) -> None:
+    for store in open_stores(config).values():
+        try:
+            store.prepare()
+        except StorageMisconfigured as error:
+            raise SetupError(str(error)) from None
+        except StorageUnavailable:
+            pass  # the store has logged it; all that needs no file works meanwhile
 
 
 def check_password(password: str, origin: str) -> str:

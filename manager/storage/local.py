@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -24,7 +24,6 @@ class LocalStore:
         self._incoming.mkdir(exist_ok=True)
 
     def put(self, key: str, blocks: Iterable[bytes]) -> None:
-        """If `blocks` raises, nothing is stored."""
         self.prepare()
         draft = self._incoming / secrets.token_hex(16)
         try:
@@ -38,9 +37,11 @@ class LocalStore:
         return (self._folder / key).open("rb")
 
     def delete(self, prefix: str) -> None:
-        """Deletes one key, or all keys under a folder."""
         with suppress(FileNotFoundError):  # another process is deleting it too
             in_thread(lambda: remove_tree(self._folder / prefix))
+
+    def keys(self) -> Iterator[str]:
+        return (path.relative_to(self._folder).as_posix() for path in self._folder.glob("[0-9]*/*.tar.gz"))
 
     def remove_abandoned_uploads(self) -> None:
         for draft in self._incoming.glob("*"):

@@ -1,8 +1,41 @@
 """The artifact store and the relay store, as the config chooses them."""
 
-from manager.config import ManagerConfig
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Protocol
+
+from manager.config import ManagerConfig, StoreKind
 from manager.storage.local import LocalStore
 
 
-def open_stores(config: ManagerConfig) -> dict[str, LocalStore]:
-    return {"artifact": LocalStore(config.storage.dir), "relay": LocalStore(config.agent.relay_dir)}
+class Store(Protocol):
+    """Files by key. A store that is not on this host may raise `StorageUnavailable` from any call."""
+
+    def prepare(self) -> None:
+        """Makes sure that it can be used."""
+
+    def put(self, key: str, blocks: Iterable[bytes]) -> None:
+        """If `blocks` raises, nothing is stored."""
+
+    def open(self, key: str) -> IO[bytes]:
+        """A seekable file, or `FileNotFoundError`."""
+
+    def delete(self, prefix: str) -> None:
+        """Deletes one key (`folder/name`), or all keys in a folder."""
+
+    def remove_abandoned_uploads(self) -> None:
+        """Removes what a killed process was putting."""
+
+
+def open_stores(config: ManagerConfig) -> dict[str, Store]:
+    def open_store(kind: StoreKind, folder: Path, prefix: str) -> Store:
+        if kind == "local":
+            return LocalStore(folder)
+        from manager.storage.s3 import S3Store  # the client costs 5 MB in every worker
+
+        return S3Store(config.storage, prefix)
+
+    return {
+        "artifact": open_store(config.storage.artifact, config.storage.dir, "artifacts/"),
+        "relay": open_store(config.storage.relay, config.agent.relay_dir, "relay/"),
+    }

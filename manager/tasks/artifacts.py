@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
+from manager.config import StorageConfig
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.errors import ApiError, Conflict, NotFound
+from manager.storage.errors import StorageUnavailable
 from manager.tasks.store import Task, get_task
 from manager.web.services import Services
 from shared.protocol import SHA256_HEADER, Upload
@@ -94,10 +97,18 @@ def open_archive(services: Services, archive: StoredArchive) -> IO[bytes]:
     try:
         return services.stores[archive.store].open(archive.key)
     except FileNotFoundError:
-        raise NotFound(
-            f"The file of the artifact {archive.name} is not in this instance's storage folder. "
-            "It was removed by hand, or another instance with a folder of its own received it."
-        ) from None
+        why = _why_missing(services.config.storage, archive.store)
+        raise NotFound(f"The file of the artifact {archive.name} {why}") from None
+
+
+def _why_missing(config: StorageConfig, store: str) -> str:
+    if getattr(config, store) == "local":
+        return (
+            "is not in this instance's storage folder. It was removed by hand, another instance with a folder of its "
+            f"own received it, or it was stored while storage.{store} was s3."
+        )
+    remedy = "; `cicd-manager move-artifacts` then brings it over from that host" if store == "artifact" else ""
+    return f"is not in the bucket. It was removed by hand, or stored while storage.{store} was local{remedy}."
 
 
 def remove_spent_relay_files(services: Services) -> None:
@@ -106,9 +117,10 @@ def remove_spent_relay_files(services: Services) -> None:
         " WHERE store = 'relay' AND (finished_at IS NOT NULL OR artifact.created_at < NOW_MS() - ?)"
     )
     retention_ms = int(services.config.agent.relay_retention_minutes * 60_000)
-    for task_id in services.db.read(lambda db: db.column(sql, retention_ms)):
-        services.stores["relay"].delete(str(task_id))
-        services.db.write(_forget_relay_files, task_id)
+    with suppress(StorageUnavailable):  # the rows stay, so a later round finds them
+        for task_id in services.db.read(lambda db: db.column(sql, retention_ms)):
+            services.stores["relay"].delete(str(task_id))
+            services.db.write(_forget_relay_files, task_id)
 
 
 def _forget_relay_files(tx: Transaction, task_id: int) -> None:

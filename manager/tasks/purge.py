@@ -1,19 +1,23 @@
 """Removes the history of deleted projects, in transactions too small to hold anyone up."""
 
+from contextlib import suppress
+
 import gevent
 
 from manager.projects.store import deleted_project_ids, erase_project
+from manager.storage.errors import StorageUnavailable
 from manager.tasks import logs, store
 from manager.web.services import Services
 
 
 def purge_deleted_projects(services: Services) -> None:
     db = services.db
-    for project_id in db.read(deleted_project_ids):
-        while task_ids := db.read(store.oldest_task_ids, project_id, 100):
-            for task_id in task_ids:
-                purge_task(services, task_id)
-        db.write(erase_project, project_id)
+    with suppress(StorageUnavailable):  # a later round goes on
+        for project_id in db.read(deleted_project_ids):
+            while task_ids := db.read(store.oldest_task_ids, project_id, 100):
+                for task_id in task_ids:
+                    purge_task(services, task_id)
+            db.write(erase_project, project_id)
 
 
 def purge_task(services: Services, task_id: int) -> None:

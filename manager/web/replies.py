@@ -15,7 +15,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.wsgi import FileWrapper
 
 from manager.db.database import DatabaseUnavailable
-from manager.errors import ApiError
+from manager.errors import ApiError, Unavailable
 from shared.units import MEGABYTE
 from shared.validation import Invalid
 
@@ -47,7 +47,11 @@ class _YieldingFile(FileWrapper):
 
     def __next__(self) -> bytes:
         gevent.sleep(0)
-        return super().__next__()
+        try:
+            return super().__next__()
+        except (Unavailable, FileNotFoundError) as error:
+            # Too late for a status. gunicorn drops the connection quietly on this error, and the client resumes.
+            raise ConnectionResetError(errno.ECONNRESET, str(error)) from None
 
 
 def download(file: IO[bytes], size: int, sha256: str, name: str) -> Response:
