@@ -1,28 +1,38 @@
 """The app factory. It opens no connection and starts no loop."""
 
-from flask import Flask, Response
-from werkzeug.middleware.proxy_fix import ProxyFix
+import time
 
-from manager.auth import api as auth
+from flask import Flask, Response, g, request
+
+from manager import metrics
 from manager.cluster import api as cluster
 from manager.config import ManagerConfig
+from manager.console.pages import add_console
 from manager.credentials import api as credentials
 from manager.deploys import api as deploys
 from manager.deploys import runner_api as runner_deploys
 from manager.dispatch import agent_api
 from manager.dispatch import runner_api as runner_sessions
+from manager.monitor import api as monitor
+from manager.notifications import api as notifications
+from manager.people import api_tokens, audit_log, members, sign_in, users
 from manager.projects import api as projects
 from manager.resources import api as resources
-from manager.runners.api import runner_routes
+from manager.routes import openapi
+from manager.runners import api as runners
 from manager.targets import api as targets
 from manager.tasks import api as tasks
 from manager.tasks import runner_api as runner_tasks
+from manager.web.address import serve_behind_proxy
 from manager.web.inputs import IdConverter
 from manager.web.replies import explain_errors
 from manager.web.services import Services
 
-_FOR_PEOPLE = (cluster, auth, credentials, resources, targets, projects, tasks, deploys, agent_api)
-_FOR_RUNNERS = (runner_sessions, runner_tasks, runner_deploys)
+_FEATURES = (
+    *(sign_in, projects, members, tasks, deploys, runners, agent_api, resources, targets, credentials, notifications),
+    *(users, api_tokens, audit_log, cluster, monitor, openapi),
+    *(runner_sessions, runner_tasks, runner_deploys),
+)
 
 
 def create_app(config: ManagerConfig) -> Flask:
@@ -31,17 +41,23 @@ def create_app(config: ManagerConfig) -> Flask:
     app.extensions["cicd"] = Services(config)
     app.url_map.converters["id"] = IdConverter
     app.url_map.merge_slashes = False
-    for module in (*_FOR_PEOPLE, *_FOR_RUNNERS):
-        app.register_blueprint(module.blueprint)
-    app.register_blueprint(runner_routes("agent"))
-    app.register_blueprint(runner_routes("node"))
+    all_routes = [*(feature.routes for feature in _FEATURES), *add_console(app)]
+    for routes in all_routes:
+        app.register_blueprint(routes.blueprint)
+    app.extensions["routes"] = tuple(route for routes in all_routes for route in routes.declared)
     explain_errors(app)
-    app.after_request(_forbid_sniffing)
-    if proxies := config.server.trusted_proxies:
-        app.wsgi_app = ProxyFix(app.wsgi_app, proxies, proxies, proxies, x_prefix=proxies)  # type: ignore[method-assign]
+    app.before_request(_note_start)
+    app.after_request(_finish_reply)
+    serve_behind_proxy(app, config.server)
     return app
 
 
-def _forbid_sniffing(response: Response) -> Response:
+def _note_start() -> None:
+    g.started_at = time.monotonic()
+
+
+def _finish_reply(response: Response) -> Response:
     response.headers["X-Content-Type-Options"] = "nosniff"  # a log full of markup stays text
+    method, route = (request.method, request.url_rule.rule) if request.url_rule else ("", "unknown")
+    metrics.count_request(method, route, response.status_code, time.monotonic() - g.started_at)
     return response

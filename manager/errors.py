@@ -2,10 +2,11 @@
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, fields: dict[str, str] | None = None) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.fields = fields
 
 
 class NotFound(ApiError):
@@ -14,13 +15,13 @@ class NotFound(ApiError):
 
 
 class Forbidden(ApiError):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(403, code, message)
+    def __init__(self, code: str, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(403, code, message, fields)
 
 
 class Conflict(ApiError):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(409, code, message)
+    def __init__(self, code: str, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(409, code, message, fields)
 
 
 class Unavailable(ApiError):
@@ -28,3 +29,12 @@ class Unavailable(ApiError):
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(503, code, message)
+
+
+def no_such_project(reference: str | int) -> NotFound:
+    advice = "GET /api/projects lists those that you may see; an admin creates and grants them."
+    return NotFound(f"There is no project {str(reference)[:100]!r}. {advice}")
+
+
+def no_such_task(task_id: int) -> NotFound:
+    return NotFound(f"There is no task {task_id}. GET /api/tasks or `cicd status` lists those that you may see.")

@@ -1,6 +1,8 @@
 """gunicorn's settings. The master imports nothing of the app: that must wait for gevent's patching."""
 
+import os
 import resource
+import secrets
 import subprocess
 import sys
 from contextlib import suppress
@@ -8,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from manager.config import default_config_path, process_config
+from manager.web.instance import BOOT_VARIABLE
 from shared.errors import UserError
-from shared.host import PACKAGE_ROOT, check_port_free, hold_lock
+from shared.host import PACKAGE_ROOT, check_port_free, hold_lock, remove_tree
 
 try:
     _config = process_config()
@@ -45,6 +48,12 @@ def on_starting(_: Any) -> None:
     migrate = [sys.executable, "-m", "manager", "migrate", "-c", str(default_config_path().absolute())]
     if code := subprocess.call(migrate, cwd=PACKAGE_ROOT):
         sys.exit(code)
+    os.environ[BOOT_VARIABLE] = secrets.token_hex(8)
+    # Each worker counts into files here, so that any of them can report for all.
+    metrics = _config.log.file.with_name(f".metrics-{_config.server.port}")
+    remove_tree(metrics)
+    metrics.mkdir()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
 
 
 def when_ready(_: Any) -> None:

@@ -41,7 +41,7 @@ class Worker(GeventWorker):
         app: Any = getattr(self, "wsgi", None)
         if app:
             services = app.extensions["cicd"]
-            services.stopping = True
+            services.begin_stopping()
             gevent.sleep(DRAIN_SECONDS)
             services.close_waiters()
         self.alive = False

@@ -2,7 +2,7 @@
 
 from manager.app import create_app
 from manager.config import process_config
-from manager.dispatch.loops import start_loops
+from manager.loops import start_loops
 from shared.logsetup import configure_logging
 
 config = process_config()

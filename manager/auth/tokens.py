@@ -1,16 +1,55 @@
-"""Sign-in tokens: stateless JWTs that a password change ends."""
+"""Bearer tokens: stateless JWTs from signing in, and personal API tokens, of which only a hash is stored."""
 
+import hashlib
+import secrets
 import time
+from dataclasses import dataclass
+from typing import Literal
 
 import jwt
 
 from manager.auth import store
 from manager.auth.store import User
 from manager.db.database import Database
+from manager.db.session import NOW, Reader, columns
 from manager.errors import ApiError
 
+Scope = Literal["all", "read", "metrics"]
+
 LIFETIME_SECONDS = 7 * 86_400
+PERSONAL_PREFIX = "cicdp_"
+_NOTE_USE_MS = 600_000
 _HOW = "Sign in with `cicd login` or POST /api/auth/login, and send `Authorization: Bearer <token>`."
+
+
+@dataclass(frozen=True)
+class ApiToken:
+    id: int
+    user_id: int
+    name: str
+    scope: Scope
+    expires_at: int | None
+    last_used_at: int | None
+    created_at: int
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    api_token: ApiToken | None = None
+
+
+SELECT_API_TOKENS = f"SELECT {columns(ApiToken)} FROM api_token"
+
+
+def new_token(prefix: str) -> tuple[str, str]:
+    """A token and its hash."""
+    token = prefix + secrets.token_urlsafe(32)
+    return token, hash_token(token)
+
+
+def hash_token(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
 
 
 def issue_token(user: User, secret: str) -> str:
@@ -18,12 +57,15 @@ def issue_token(user: User, secret: str) -> str:
     return jwt.encode(claims, secret, algorithm="HS256")
 
 
-def user_of(db: Database, authorization: str, secret: str) -> User:
-    scheme, _, token = authorization.partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
+def caller_of(db: Database, token: str, secret: str) -> Caller:
+    if not token:
         raise ApiError(401, "unauthorized", f"This call needs a token. {_HOW}")
+    return _by_api_token(db, token) if token.startswith(PERSONAL_PREFIX) else _by_jwt(db, token, secret)
+
+
+def _by_jwt(db: Database, token: str, secret: str) -> Caller:
     try:
-        claims = jwt.decode(token.strip(), secret, algorithms=["HS256"], options={"require": ["sub", "exp"]})
+        claims = jwt.decode(token, secret, algorithms=["HS256"], options={"require": ["sub", "exp"]})
     except jwt.ExpiredSignatureError:
         raise ApiError(401, "token_expired", f"The token has expired. {_HOW}") from None
     except jwt.InvalidTokenError:
@@ -31,4 +73,20 @@ def user_of(db: Database, authorization: str, secret: str) -> User:
     user = db.read(store.find_user, int(claims["sub"]))
     if not user or not user.enabled or user.token_version != claims.get("ver"):
         raise ApiError(401, "token_expired", f"The token ended when its user was changed. {_HOW}")
-    return user
+    return Caller(user)
+
+
+def _by_api_token(db: Database, token: str) -> Caller:
+    def look(reader: Reader) -> tuple[ApiToken | None, User | None, int]:
+        stored = reader.record(ApiToken, f"{SELECT_API_TOKENS} WHERE token_hash = ?", hash_token(token))
+        return stored, store.find_user(reader, stored.user_id) if stored else None, reader.now()
+
+    stored, user, now = db.read(look)
+    if not (stored and user):
+        raise ApiError(401, "unauthorized", f"The API token is unknown, or was deleted. {_HOW}")
+    if not user.enabled or (stored.expires_at or now) < now:
+        cause = "has expired" if user.enabled else "belongs to a disabled user"
+        raise ApiError(401, "token_expired", f"The API token {cause}. {_HOW}")
+    if now - (stored.last_used_at or 0) > _NOTE_USE_MS:
+        db.write(lambda tx: tx.update("api_token", stored.id, last_used_at=NOW))
+    return Caller(user, stored)

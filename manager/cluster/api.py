@@ -1,30 +1,80 @@
-"""What a load balancer, or a person with only the address, may ask."""
+from typing import Annotated
 
-from flask import Blueprint, Response
+from flask import Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import Field
+from typing_extensions import TypedDict
 
+from manager import metrics
+from manager.auth.access import Access
+from manager.cluster.gauges import Gauges
+from manager.cluster.view import ClusterView, describe_cluster
+from manager.db.session import Transaction
 from manager.errors import Unavailable
-from manager.web.replies import reply
+from manager.outbox.alerts import set_alert_channel_ids
+from manager.outbox.channels import CHANNELS
+from manager.routes.changes import change
+from manager.routes.declare import Routes
 from manager.web.services import services
-from shared.version import VERSION
+from shared.models import Document, Reference
+from shared.validation import Invalid
 
-blueprint = Blueprint("cluster", __name__)
-
-
-@blueprint.get("/")
-def front_door() -> Response:
-    text = f"cicd manager {VERSION}\nSign in with `cicd login --url <this address>`. The API is under /api/.\n"
-    return Response(text, mimetype="text/plain")
+routes = Routes("cluster")
 
 
-@blueprint.get("/api/health")
-def health() -> Response:
-    return reply({"status": "ok"})
+class Health(TypedDict):
+    status: str
 
 
-@blueprint.get("/api/ready")
-def ready() -> Response:
+class ClusterSettings(Document):
+    alert_channel_ids: Annotated[list[Reference], Field(max_length=20)]
+
+
+class ClusterSettingsView(TypedDict):
+    alertChannelIds: list[int]
+
+
+@routes.get("/health", Access.ANYONE)
+def get_health() -> Health:
+    """Liveness: always 200."""
+    return {"status": "ok"}
+
+
+@routes.get("/ready", Access.ANYONE)
+def get_readiness() -> Health:
+    """For a load balancer: 503 if the database is unreachable or the instance is stopping."""
     manager = services()
     if manager.stopping:
         raise Unavailable("stopping", "This instance is stopping.")
     manager.db.read(lambda db: db.value("SELECT id FROM installation"))
-    return reply({"status": "ready"})
+    return {"status": "ready"}
+
+
+@routes.get("/cluster", Access.ADMIN)
+def get_cluster(language: str = "en") -> ClusterView:
+    """The instances, and which of them leads."""
+    return services().db.read(describe_cluster, services(), language)
+
+
+@routes.put("/cluster/settings", Access.ADMIN)
+def change_cluster_settings(body: ClusterSettings) -> ClusterSettingsView:
+    """Choose the channels that get alerts."""
+    return {"alertChannelIds": change(_choose_alert_channels, body.alert_channel_ids)}
+
+
+def _choose_alert_channels(tx: Transaction, references: list[str]) -> list[int]:
+    chosen = {}
+    for index, reference in enumerate(references):
+        field = f"alertChannelIds[{index}]"
+        channel = chosen[reference] = CHANNELS.resolve(tx, reference, field, lock=True)
+        if channel.type == "webhook":
+            raise Invalid({field: f"{channel.name} is a generic webhook, but alerts are plain text; choose another"})
+    ids = sorted({channel.id for channel in chosen.values()})
+    set_alert_channel_ids(tx, ids)
+    return ids
+
+
+@routes.get("/metrics", Access.ADMIN, media="text/plain")
+def get_metrics() -> Response:
+    """Prometheus metrics."""
+    return Response(generate_latest(Gauges(services())) + metrics.counted(), content_type=CONTENT_TYPE_LATEST)

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from manager.credentials.store import CREDENTIALS, StoredCredential, seal
 from manager.db.session import NOW, Reader, Transaction
@@ -43,7 +44,16 @@ def _cleaned(kind: str, value: str) -> str:
     return value
 
 
-def describe_credential(_: Reader, stored: StoredCredential) -> dict[str, Any]:
+class CredentialView(TypedDict):
+    id: int
+    name: str
+    type: str
+    username: str | None
+    createdAt: str | None
+    updatedAt: str | None
+
+
+def describe_credential(_: Reader, stored: StoredCredential) -> CredentialView:
     return {
         "id": stored.id,
         "name": stored.name,

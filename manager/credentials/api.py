@@ -1,7 +1,9 @@
-from manager.auth.guard import admin_blueprint
 from manager.credentials import admin
 from manager.credentials.store import CREDENTIALS
-from manager.web.catalog import add_catalog_routes
+from manager.routes.catalog import add_catalog_routes
+from manager.routes.declare import Routes
 
-blueprint = admin_blueprint("credentials")
-add_catalog_routes(blueprint, CREDENTIALS, admin.CredentialDocument, admin.save_credential, admin.describe_credential)
+routes = Routes("credentials")
+reads = add_catalog_routes(
+    routes, CREDENTIALS, admin.CredentialDocument, admin.save_credential, admin.describe_credential
+)

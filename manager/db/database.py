@@ -1,6 +1,6 @@
 """The pool and transactions, the same on SQLite and MySQL."""
 
-import logging
+import copy
 import random
 import secrets
 from collections.abc import Callable, Iterator
@@ -14,11 +14,11 @@ from gevent.lock import Semaphore
 
 from manager.config import MysqlAddress
 from manager.db.dialect import LOCK_WAIT_SECONDS, Dialect, Fault, Mysql, Sqlite
+from manager.db.presence import Presence
 from manager.db.session import NOW, Reader, Transaction
-from manager.db.wakeups import DISPATCH, Wakeups
+from manager.db.wakeups import Wakeups
 from manager.errors import Unavailable
 
-log = logging.getLogger(__name__)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -44,6 +44,9 @@ class Database:
         )
         self.wakeups = Wakeups()
         self.origin = secrets.token_hex(8)
+        self.presence = Presence(self.dialect, self.origin)
+        self._fence: Callable[[Transaction], None] | None = None
+        self._lock_name: str | None = None
         self._pool = PooledDB(
             self.dialect.connect,
             failures=self.dialect.errors,
@@ -59,27 +62,55 @@ class Database:
         self._writers = None if self.dialect.shared_between_processes else Semaphore()
 
     def close(self) -> None:
+        self.presence.close()
         self._pool.close()
+
+    def fenced(self, fence: Callable[[Transaction], None]) -> "Database":
+        """The same pool, but each transaction begins with `fence`, which stops it by raising."""
+        view = copy.copy(self)
+        view._fence = fence
+        return view
+
+    def locking(self, name: str) -> "Database":
+        """The same pool, but each transaction holds the named lock until after its commit, or raises `LockTimeout`."""
+        view = copy.copy(self)
+        view._lock_name = name
+        return view
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
-        with _waiting_for(self._slots, "all connections are busy"):
-            try:
-                with self._pool.connection() as pooled:
-                    try:
-                        yield pooled.dbapi_connection
-                    except BaseException as error:
-                        if not isinstance(error, Exception) and self.dialect.shared_between_processes:
-                            with suppress(Exception):  # killed in mid-statement: its reply must not be the next one's
-                                pooled.dbapi_connection.close()
-                        raise
-            except self.dialect.errors as error:
-                fault = self.dialect.classify(error)
-                if fault is Fault.DEADLOCK:
-                    raise _Deadlock(str(error)) from error
-                if fault is Fault.UNAVAILABLE:
-                    raise DatabaseUnavailable(str(error)) from error
-                raise
+        self._check_reachable()
+        with _waiting_for(self._slots, "all connections are busy"), self._explaining_faults():
+            self._check_reachable()
+            with self._pool.connection() as pooled:
+                try:
+                    yield pooled.dbapi_connection
+                except BaseException as error:
+                    if not isinstance(error, Exception) and self.dialect.shared_between_processes:
+                        with suppress(Exception):  # killed in mid-statement: its reply must not be the next one's
+                            pooled.dbapi_connection.close()
+                    raise
+
+    def _check_reachable(self) -> None:
+        if self.presence.outage:
+            raise DatabaseUnavailable(self.presence.outage)
+
+    @contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except self.dialect.errors as error:
+            fault = self.dialect.classify(error)
+            if fault is Fault.DEADLOCK:
+                raise _Deadlock(str(error)) from error
+            if fault is Fault.UNAVAILABLE:
+                raise DatabaseUnavailable(str(error)) from error
+            raise
+
+    def watch(self, work: Callable[[Reader], Result]) -> Result:
+        """Reads on the connection that proves this process alive. Only one greenlet may do so."""
+        with self._explaining_faults():
+            return self.presence.read(work)
 
     def read(
         self,
@@ -111,18 +142,24 @@ class Database:
             if self._writers is not None:
                 stack.enter_context(_waiting_for(self._writers, "another write is taking too long"))
             connection = stack.enter_context(self.connection())
+            if self._lock_name:
+                stack.enter_context(self.dialect.named_lock(connection, self._lock_name))
             tx = Transaction(connection, self.dialect)
             tx.execute(self.dialect.begin)
             try:
+                if self._fence:
+                    self._fence(tx)
                 result = work(tx)
-                if self.dialect.shared_between_processes and (topics := tx.topics - {DISPATCH}):
-                    tx.insert("wake_event", origin=self.origin, topics=" ".join(topics), created_at=NOW)
+                if self.dialect.shared_between_processes and tx.topics:
+                    tx.insert("wake_event", origin=self.origin, topics=" ".join(tx.topics), created_at=NOW)
                 self.dialect.commit(connection)
             except BaseException:
                 with suppress(*self.dialect.errors):  # a lost connection has rolled back by itself
                     tx.execute("ROLLBACK")
                 raise
         self.wakeups.wake(tx.topics)
+        for follow_up in tx.follow_ups:
+            follow_up()
         return result
 
 

@@ -1,6 +1,6 @@
 """The one seam between our SQL and the two databases.
 
-Statements use `?` for values, `NOW_MS()` for the database's clock and `FOR UPDATE` for row locks.
+Statements use `?` for values, `NOW_MS()` for the database's clock and `FOR UPDATE` or `FOR SHARE` for row locks.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from typing import Any
 
 import pymysql
 from gevent.lock import Semaphore
-from pymysql.constants import CLIENT, ER, FIELD_TYPE
+from pymysql.constants import CLIENT, CR, ER, FIELD_TYPE
 from pymysql.converters import conversions
 
 from manager.config import MysqlAddress
@@ -30,6 +30,7 @@ class Fault(Enum):
     DUPLICATE = auto()
     DEADLOCK = auto()  # the transaction may simply be run again
     ALREADY_DONE = auto()  # a table, column or index exists
+    MISSING_TABLE = auto()
     UNAVAILABLE = auto()
     BUG = auto()
 
@@ -45,7 +46,7 @@ class Dialect(ABC):
     shared_between_processes: bool
 
     @abstractmethod
-    def connect(self) -> Any: ...
+    def connect(self, patience_seconds: int | None = None) -> Any: ...
 
     @abstractmethod
     def commit(self, connection: Any) -> None: ...
@@ -59,6 +60,17 @@ class Dialect(ABC):
     @abstractmethod
     def named_lock(self, connection: Any, name: str) -> AbstractContextManager[None]: ...
 
+    @abstractmethod
+    def hold_lock(self, connection: Any, name: str) -> None:
+        """Until the connection ends. The name must be one that only this process takes."""
+
+    @abstractmethod
+    def is_held_elsewhere(self, connection: Any, name: str) -> bool: ...
+
+    @abstractmethod
+    def is_cut_off(self, error: Exception) -> bool:
+        """Whether the server could not be reached, as opposed to its refusing something."""
+
 
 class Sqlite(Dialect):
     errors = (sqlite3.Error,)
@@ -70,7 +82,7 @@ class Sqlite(Dialect):
         self._path = path
         self._locks: dict[str, Semaphore] = {}
 
-    def connect(self) -> sqlite3.Connection:
+    def connect(self, patience_seconds: int | None = None) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         if not self._path.exists():  # closing any other handle on the file would drop this process's locks
             self._path.touch(mode=0o600)
@@ -94,6 +106,8 @@ class Sqlite(Dialect):
             return Fault.DUPLICATE if text.startswith("UNIQUE") else Fault.BUG
         if text.endswith("already exists") or text.startswith("duplicate column"):
             return Fault.ALREADY_DONE
+        if text.startswith("no such table"):
+            return Fault.MISSING_TABLE
         outages = ("locked", "disk", "unable to open", "readonly", "not a database")
         return Fault.UNAVAILABLE if any(sign in text for sign in outages) else Fault.BUG
 
@@ -107,12 +121,21 @@ class Sqlite(Dialect):
         finally:
             lock.release()
 
+    def hold_lock(self, connection: Any, name: str) -> None:
+        pass
+
+    def is_held_elsewhere(self, connection: Any, name: str) -> bool:
+        return False  # one process has the file to itself
+
+    def is_cut_off(self, error: Exception) -> bool:
+        return False
+
 
 @lru_cache(maxsize=1024)
 def _to_sqlite(sql: str) -> str:
     # Without AUTOINCREMENT, SQLite would reuse the highest deleted id.
     sql = sql.replace("BIGINT PRIMARY KEY AUTO_INCREMENT", "INTEGER PRIMARY KEY AUTOINCREMENT")
-    return sql.replace(" FOR UPDATE", "")
+    return sql.replace(" FOR UPDATE", "").replace(" FOR SHARE", "")
 
 
 class _MysqlConnection(pymysql.Connection):
@@ -139,7 +162,8 @@ class Mysql(Dialect):
         self._address = address
         self._timeout = session_timeout_seconds
 
-    def connect(self) -> Any:
+    def connect(self, patience_seconds: int | None = None) -> Any:
+        patience_seconds = patience_seconds or max(self._timeout, LOCK_WAIT_SECONDS + 1)
         connection = _MysqlConnection(
             host=self._address.host,
             port=self._address.port,
@@ -151,8 +175,8 @@ class Mysql(Dialect):
             client_flag=CLIENT.FOUND_ROWS,  # an update to the same values still counts as a match
             conv=conversions | {FIELD_TYPE.NEWDECIMAL: int},  # SUM; we store no fractions
             connect_timeout=3,
-            read_timeout=self._timeout,
-            write_timeout=self._timeout,
+            read_timeout=patience_seconds,
+            write_timeout=patience_seconds,
         )
         with connection.cursor() as cursor:
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -178,25 +202,44 @@ class Mysql(Dialect):
             return Fault.DEADLOCK
         if code in (ER.TABLE_EXISTS_ERROR, ER.DUP_FIELDNAME, ER.DUP_KEYNAME):
             return Fault.ALREADY_DONE
+        if code == ER.NO_SUCH_TABLE:
+            return Fault.MISSING_TABLE
         outages = pymysql.OperationalError | pymysql.InterfaceError | pymysql.InternalError
         return Fault.UNAVAILABLE if isinstance(error, outages) else Fault.BUG
 
     @contextmanager
     def named_lock(self, connection: Any, name: str) -> Iterator[None]:
-        # Lock names are shared by all databases of a server, and MySQL allows 64 characters.
-        scoped = hashlib.sha256(f"{self._address.database}:{name}".encode()).hexdigest()
-        cursor = connection.cursor()
         try:
-            cursor.execute("SELECT GET_LOCK(%s, %s)", (scoped, LOCK_WAIT_SECONDS))
-            if cursor.fetchone()[0] != 1:
+            if self._call(connection, f"GET_LOCK(%s, {LOCK_WAIT_SECONDS})", name) != 1:
                 raise LockTimeout(name)
             yield
         finally:
             with suppress(pymysql.Error):  # a lost connection has lost its lock too
-                cursor.execute("SELECT RELEASE_LOCK(%s)", (scoped,))
+                self._call(connection, "RELEASE_LOCK(%s)", name)
+
+    def hold_lock(self, connection: Any, name: str) -> None:
+        # After a break in the network, the server may still keep our last connection, and the lock with it.
+        if stale := self._call(connection, "IS_USED_LOCK(%s)", name):
+            connection.cursor().execute("KILL %s", (stale,))
+        if self._call(connection, "GET_LOCK(%s, 1)", name) != 1:
+            raise pymysql.OperationalError(ER.LOCK_WAIT_TIMEOUT, f"an earlier connection still has the lock {name}")
+
+    def is_held_elsewhere(self, connection: Any, name: str) -> bool:
+        return self._call(connection, "IS_USED_LOCK(%s)", name) is not None
+
+    def _call(self, connection: Any, function: str, name: str) -> Any:
+        # Lock names are shared by all databases of a server, and MySQL allows 64 characters.
+        scoped = hashlib.sha256(f"{self._address.database}:{name}".encode()).hexdigest()
+        cursor = connection.cursor()
+        cursor.execute(f"SELECT {function}", (scoped,))
+        return cursor.fetchone()[0]
+
+    def is_cut_off(self, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in (CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST)
 
 
 @lru_cache(maxsize=1024)
 def _to_mysql(sql: str) -> str:
     sql = sql.replace("NOW_MS()", "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)")
+    sql = sql.replace(" FOR SHARE", " LOCK IN SHARE MODE")
     return sql.replace("%", "%%").replace("?", "%s")

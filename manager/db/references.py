@@ -10,16 +10,17 @@ from shared.models import MAX_ID
 from shared.validation import Invalid, suggest
 
 
-def matching(reference: str | int) -> tuple[str, str | int]:
+def matching(reference: str | int, name_column: str = "name") -> tuple[str, str | int]:
     """A condition with one placeholder, and its value."""
     text = str(reference)
     if text.isdecimal() and len(text) <= len(str(MAX_ID)):
         return "id = ?", int(text)
-    return "name = ?", text
+    return f"{name_column} = ?", text
 
 
-def name_taken(noun: str, name: object) -> Conflict:
-    return Conflict("name_taken", f"name: the {noun} {name!r} exists already. Choose another name.")
+def name_taken(noun: str, name: object, field: str = "name") -> Conflict:
+    problem = f"the {noun} {name!r} exists already. Choose another name."
+    return Conflict("name_taken", f"{field}: {problem}", {field: problem})
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Catalog(Generic[Record]):
         if self.target_column and (targets := db.column(sql, row_id)):
             raise Conflict("in_use", f"{name} is used by the target(s) {', '.join(targets)}. Remove it there first.")
 
-    def delete(self, tx: Transaction, reference: str) -> None:
-        found: Any = self.get(tx, reference, lock=True)
+    def delete(self, tx: Transaction, reference: str) -> Record:
+        record = self.get(tx, reference, lock=True)
+        found: Any = record
         self.check_unused(tx, found.id, found.name)
         tx.execute(f"DELETE FROM {self.table} WHERE id = ?", found.id)
+        return record

@@ -1,7 +1,7 @@
 """What a store function is given: statements on one connection."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,6 +22,13 @@ class Duplicate(Exception):
     """A unique key refused the statement. The transaction can go on."""
 
 
+class MissingTable(Exception):
+    """The transaction can go on."""
+
+
+_REFUSALS = {Fault.DUPLICATE: Duplicate, Fault.MISSING_TABLE: MissingTable}
+
+
 @cache
 def columns(record: type, table: str = "") -> str:
     """Naming the columns keeps this release working after a later one has added some."""
@@ -40,7 +47,12 @@ class Reader:
         self._dialect = dialect
 
     def _run(self, sql: str, values: tuple[Any, ...]) -> Any:
-        self._cursor.execute(self._dialect.translate(sql), values)
+        try:
+            self._cursor.execute(self._dialect.translate(sql), values)
+        except self._dialect.errors as error:
+            if refusal := _REFUSALS.get(self._dialect.classify(error)):
+                raise refusal(str(error)) from error
+            raise
         return self._cursor
 
     def rows(self, sql: str, *values: Any) -> list[Row]:
@@ -72,15 +84,11 @@ class Transaction(Reader):
     def __init__(self, connection: Any, dialect: Dialect) -> None:
         super().__init__(connection, dialect)
         self.topics: set[str] = set()
+        self.follow_ups: list[Callable[[], object]] = []
 
     def execute(self, sql: str, *values: Any) -> int:
         """Returns how many rows matched."""
-        try:
-            return int(self._run(sql, values).rowcount)
-        except self._dialect.errors as error:
-            if self._dialect.classify(error) is Fault.DUPLICATE:
-                raise Duplicate from error
-            raise
+        return int(self._run(sql, values).rowcount)
 
     def insert(self, table: str, **values: Any) -> int:
         """Returns the new row's id."""
@@ -102,6 +110,9 @@ class Transaction(Reader):
     def wake(self, *topics: str) -> None:
         """Wakes those who wait for these topics, in every process, if the transaction commits."""
         self.topics.update(topics)
+
+    def after_commit(self, follow_up: Callable[[], object]) -> None:
+        self.follow_ups.append(follow_up)
 
 
 def _bind(values: Mapping[str, Any]) -> tuple[list[str], list[Any]]:

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 from gevent.event import Event
 
-# Every process dispatches for itself, so this topic stays in the process that raised it.
 DISPATCH = "dispatch"
+OUTBOX = "outbox"
+LEASE = "lease"  # it has changed hands, or is to be given up
+LEADING = "leading"  # this process's role has changed
 
 
 def runner_topic(runner_id: int) -> str:
@@ -26,17 +28,18 @@ class Wakeups:
         self._waiters: dict[str, set[Event]] = {}
 
     @contextmanager
-    def subscribe(self, topic: str) -> Iterator[Event]:
+    def subscribe(self, *topics: str) -> Iterator[Event]:
         """Subscribe first, then look at the database: a change in between is then never missed."""
         event = Event()
-        waiters = self._waiters.setdefault(topic, set())
-        waiters.add(event)
+        for topic in topics:
+            self._waiters.setdefault(topic, set()).add(event)
         try:
             yield event
         finally:
-            waiters.discard(event)
-            if not waiters:
-                del self._waiters[topic]
+            for topic in topics:
+                self._waiters[topic].discard(event)
+                if not self._waiters[topic]:
+                    del self._waiters[topic]
 
     def wake(self, topics: Iterable[str]) -> None:
         for topic in topics:

@@ -7,7 +7,7 @@ from manager.deploys import record
 from manager.deploys.record import Deployment
 from manager.errors import Conflict
 from manager.projects.document import Environment
-from manager.projects.store import get_project, load_document
+from manager.projects.store import current_document, get_project
 from manager.resources.fleet import DEPLOY_NEEDS
 from manager.tasks import lifecycle, logs, store
 from manager.tasks.creation import Trigger, check_queue_limit, create_task, destination, pending
@@ -23,7 +23,7 @@ def roll_back(
     tx: Transaction, reference: str | int, name: str, to_task: int | None, subset: list[str] | None, username: str
 ) -> Task:
     project = get_project(tx, reference, lock=True)
-    environment = load_document(tx, project.id, project.revision).environment(name)
+    environment = current_document(tx, project).environment(name)
     place = destination(tx, project, environment, subset)
     environment_id, target_ids = place["environment_id"], json.loads(place["target_ids"])
     unfinished = store.unfinished_in_environment(tx, environment_id)
@@ -120,7 +120,7 @@ def restart(
     tx: Transaction, reference: str | int, name: str, subset: list[str] | None, username: str, queue_limit: int
 ) -> Task:
     project = get_project(tx, reference, lock=True)
-    place = destination(tx, project, load_document(tx, project.id, project.revision).environment(name), subset)
+    place = destination(tx, project, current_document(tx, project).environment(name), subset)
     if not record.records_of(tx, place["environment_id"]):
         raise Conflict("nothing_live", f"Nothing has been deployed to {name} yet.")
     check_queue_limit(tx, project, queue_limit)

@@ -3,14 +3,16 @@
 import json
 import time
 
-from flask import Blueprint, Response, send_from_directory
+from flask import Response, send_from_directory
 from werkzeug.exceptions import NotFound as NoFile
 
+from manager.auth.access import Access
 from manager.db.session import Transaction
 from manager.db.wakeups import command_topic
 from manager.deploys import relay
 from manager.deploys.turns import take_turn
 from manager.errors import Forbidden, NotFound
+from manager.routes.declare import Routes
 from manager.runners.identity import Credentials, authenticate, runner_call
 from manager.runners.store import Runner
 from manager.targets.ssh import check_host_key, meet_host_key, route_to
@@ -18,52 +20,56 @@ from manager.targets.store import TARGETS
 from manager.tasks.ownership import own_command
 from manager.tasks.store import get_task
 from manager.web.parking import client_socket, park
-from manager.web.replies import reply
 from manager.web.services import services
+from shared.models import Message
 from shared.protocol import Cancellations, DeployResult, FromRunner, HostKeyReport, HostKeyVerdict, Relay, RelayReply
 from shared.validation import Invalid
 
-blueprint = Blueprint("runner_deploys", __name__, url_prefix="/api/agent")
+routes = Routes("runner_deploys", "/api/agent")
 
 _RECHECK_SECONDS = 0.25
 
 
-@blueprint.post("/tasks/<id:task_id>/turn")
-def post_turn(task_id: int) -> Response:
+@routes.post("/tasks/<id:task_id>/turn", Access.RUNNER, takes=FromRunner)
+def post_turn(task_id: int) -> Message:
+    """Take the environment's turn to deploy."""
     agent, _ = runner_call(FromRunner)
     services().db.write(take_turn, agent, task_id)
-    return reply({})
+    return Message()
 
 
-@blueprint.post("/tasks/<id:task_id>/relay")
-def relay_phase(task_id: int) -> Response:
+@routes.post("/tasks/<id:task_id>/relay", Access.RUNNER, takes=Relay)
+def relay_phase(task_id: int) -> RelayReply:
+    """Ask for one phase on one target, and wait for it."""
     manager = services()
     agent, call = runner_call(Relay)
     if call.result:
         manager.db.write(relay.take_ssh_result, agent, task_id, call, call.result)
-        return reply(RelayReply())
+        return RelayReply()
     requested = manager.db.write(relay.request_phase, manager, agent, task_id, call)
     if isinstance(requested, RelayReply):
-        return reply(requested)
+        return requested
     deadline = time.monotonic() + min(call.wait, manager.config.agent.command_wait_seconds)
     with park(manager, command_topic(requested), client_socket()) as parked:
         while not (answer := relay.look_at_phase(manager, task_id, requested, call)).result:
             if time.monotonic() >= deadline or not parked.wait(_RECHECK_SECONDS):
                 break
-    return reply(answer)
+    return answer
 
 
-@blueprint.post("/deploy/result")
-def post_deploy_result() -> Response:
+@routes.post("/deploy/result", Access.RUNNER, takes=DeployResult)
+def post_deploy_result() -> Cancellations:
+    """A node's result of a phase."""
     node, result = runner_call(DeployResult)
     services().db.write(relay.take_node_result, node, result)
-    return reply(Cancellations(canceled=[]))
+    return Cancellations(canceled=[])
 
 
-@blueprint.post("/commands/<id:command_id>/host-key")
-def post_host_key(command_id: int) -> Response:
+@routes.post("/commands/<id:command_id>/host-key", Access.RUNNER, takes=HostKeyReport)
+def post_host_key(command_id: int) -> HostKeyVerdict:
+    """Report the key that an SSH host has shown."""
     agent, report = runner_call(HostKeyReport)
-    return reply(services().db.write(_take_host_key, agent, command_id, report))
+    return services().db.write(_take_host_key, agent, command_id, report)
 
 
 def _take_host_key(tx: Transaction, agent: Runner, command_id: int, report: HostKeyReport) -> HostKeyVerdict:
@@ -84,7 +90,7 @@ def _take_host_key(tx: Transaction, agent: Runner, command_id: int, report: Host
         raise Invalid({"key": str(error)}) from None
 
 
-@blueprint.get("/bundles/<name>")
+@routes.get("/bundles/<name>", Access.RUNNER, media="application/octet-stream", other_statuses=(206, 304))
 def download_bundle(name: str) -> Response:
     """`cicd-node` as one file, and its checksum, for a host that has only its new token."""
     manager = services()

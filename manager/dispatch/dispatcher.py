@@ -1,7 +1,7 @@
 """Hands queued tasks to agents.
 
 A round plans on a view that may be stale, and each assignment is then checked under row locks and
-a unique key. So any number of processes can dispatch at once; losing a race is an ordinary outcome.
+a unique key. So even two leaders could dispatch at once; losing a race is an ordinary outcome.
 """
 
 from manager.config import AgentConfig

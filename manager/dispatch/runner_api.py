@@ -4,58 +4,65 @@ import json
 import logging
 import time
 
-from flask import Blueprint, Response, request
+from flask import request
 
+from manager.auth.access import Access
 from manager.credentials.store import reveal
 from manager.db.session import Reader
 from manager.db.wakeups import runner_topic
 from manager.dispatch import sessions
 from manager.errors import Forbidden
+from manager.routes.declare import Routes
 from manager.runners import commands, keys
 from manager.runners.identity import Credentials, authenticate, runner_call
 from manager.runners.store import Runner
 from manager.tasks.ownership import own_command
 from manager.web.inputs import body
 from manager.web.parking import client_socket, park
-from manager.web.replies import no_content, reply
 from manager.web.services import services
+from shared.models import Message
 from shared.protocol import (
     PROTOCOL_VERSION,
     Ack,
     Cancellations,
     Command,
     CommandResult,
+    Commands,
     Heartbeat,
     Identity,
     KeyReport,
     Poll,
     Register,
+    Registered,
     Vault,
 )
 from shared.version import VERSION
 
 log = logging.getLogger(__name__)
-blueprint = Blueprint("runner_sessions", __name__, url_prefix="/api/agent")
+routes = Routes("runner_sessions", "/api/agent")
 
 
-@blueprint.post("/register")
-def register() -> Response:
+@routes.post("/register", Access.RUNNER, takes=Register)
+def register() -> Registered:
+    """Begin a session, which supersedes any older one."""
     manager = services()
     runner = manager.db.read(authenticate, Credentials(Credentials.of_request().token, session=None))
     registered = manager.db.write(sessions.register, runner, body(Register), request.remote_addr, manager.config.agent)
     log.info("The %s %s registered from %s.", runner.kind, runner.name, request.remote_addr)
-    return reply(registered)
+    return registered
 
 
-@blueprint.post("/heartbeat")
-def heartbeat() -> Response:
+@routes.post("/heartbeat", Access.RUNNER, takes=Heartbeat)
+def heartbeat() -> Cancellations:
+    """Show that the runner is alive, and learn which tasks to stop."""
     manager = services()
     runner, call = runner_call(Heartbeat)
-    return reply(Cancellations(canceled=manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)))
+    return Cancellations(canceled=manager.db.write(sessions.heartbeat, runner, call, manager.config.agent))
 
 
-@blueprint.get("/commands")
-def poll_commands() -> Response:
+@routes.get("/commands", Access.RUNNER, asks=Poll, shows=Commands, other_statuses=(204,))
+def poll_commands() -> Commands | None:
+    """Wait for commands. 204 means that there were none."""
     manager = services()
     runner, call = runner_call(Poll)
     credentials = Credentials.of_request()
@@ -68,8 +75,8 @@ def poll_commands() -> Response:
     with park(manager, runner_topic(runner.id), client_socket()) as parked:
         while not (manager.db.read(has_offers) and (offers := manager.db.write(commands.claim, runner.id))):
             if not parked.wait(deadline - time.monotonic()) or time.monotonic() >= deadline:
-                return no_content()
-    return reply({"items": manager.db.read(_handed_over, runner, offers, manager.config.auth.encrypt_key)})
+                return None
+    return Commands(items=manager.db.read(_handed_over, runner, offers, manager.config.auth.encrypt_key))
 
 
 def _handed_over(db: Reader, runner: Runner, offers: list[commands.Offer], encrypt_key: str) -> list[Command]:
@@ -84,44 +91,46 @@ def _handed_over(db: Reader, runner: Runner, offers: list[commands.Offer], encry
     return items
 
 
-@blueprint.post("/commands/<id:command_id>/ack")
-def acknowledge(command_id: int) -> Response:
+@routes.post("/commands/<id:command_id>/ack", Access.RUNNER, takes=Ack)
+def acknowledge(command_id: int) -> Message:
+    """Take or reject a command."""
     runner, ack = runner_call(Ack)
     services().db.write(sessions.acknowledge, runner, command_id, ack)
-    return reply({})
+    return Message()
 
 
-@blueprint.post("/commands/<id:command_id>/result")
-def answer(command_id: int) -> Response:
+@routes.post("/commands/<id:command_id>/result", Access.RUNNER, takes=CommandResult)
+def answer_command(command_id: int) -> Message:
+    """Answer a synchronous command."""
     db = services().db
     runner, call = runner_call(CommandResult)
     if db.read(own_command, runner, command_id).task_id is not None:
         raise Forbidden("not_assigned", f"Command {command_id} belongs to a task, and is answered by its reports.")
     db.write(commands.close, command_id, "done", ("acked",), call.result)
-    return reply({})
+    return Message()
 
 
-@blueprint.post("/keys")
-def report_key() -> Response:
+@routes.post("/keys", Access.RUNNER, takes=KeyReport)
+def report_key() -> Message:
+    """Report a new public Git key."""
     runner, call = runner_call(KeyReport)
     if runner.kind != "agent":
         raise Forbidden("not_assigned", "Only an agent has Git keys.")
     services().db.write(keys.record_key, runner.id, call.key)
-    return reply({})
+    return Message()
 
 
-@blueprint.get("/whoami")
-def whoami() -> Response:
+@routes.get("/whoami", Access.RUNNER)
+def whoami() -> Identity:
+    """Check a token without registering."""
     manager = services()
     runner = manager.db.read(authenticate, Credentials.of_request())
     online = runner.is_online(manager.db.read(Reader.now), manager.config.agent.heartbeat_timeout_seconds)
-    return reply(
-        Identity(
-            agent_id=runner.id,
-            kind=runner.kind,
-            name=runner.name,
-            online=online,
-            protocol=PROTOCOL_VERSION,
-            version=VERSION,
-        )
+    return Identity(
+        agent_id=runner.id,
+        kind=runner.kind,
+        name=runner.name,
+        online=online,
+        protocol=PROTOCOL_VERSION,
+        version=VERSION,
     )

@@ -10,8 +10,8 @@ from manager.db.wakeups import DISPATCH, runner_topic
 from manager.dispatch import recovery
 from manager.errors import Conflict, Forbidden
 from manager.runners import commands, keys
-from manager.runners.admin import DESCRIBED
 from manager.runners.store import Runner
+from manager.runners.view import DESCRIBED
 from manager.tasks.ownership import own_command
 from manager.tasks.store import get_task, tasks_to_stop
 from manager.web.replies import rfc3339

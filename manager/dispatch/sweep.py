@@ -1,8 +1,5 @@
-"""Finds work whose runner has gone. Every step is conditional, so several processes may sweep at once."""
+"""Finds work whose runner has gone. Every step is conditional, so even two leaders could sweep at once."""
 
-import time
-
-from manager.db.database import DatabaseUnavailable
 from manager.db.session import Transaction
 from manager.dispatch import recovery
 from manager.runners import commands
@@ -16,21 +13,8 @@ class Sweeper:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._config = services.config.agent
-        self.interval_seconds = min(5, self._config.heartbeat_seconds)
-        self._swept_at = time.monotonic()
 
     def sweep(self) -> None:
-        # After a failed or missed sweep, it was we who could not hear, not the runners who were silent.
-        if time.monotonic() - self._swept_at > 2 * self.interval_seconds + 1:
-            self._services.uptime.restart()
-        try:
-            self._sweep()
-        except DatabaseUnavailable:
-            self._services.uptime.restart()
-            raise
-        self._swept_at = time.monotonic()
-
-    def _sweep(self) -> None:
         db = self._services.db
         now = db.read(lambda reader: reader.now())
         if before := self._cutoff(now, self._config.heartbeat_timeout_seconds):

@@ -7,6 +7,7 @@ from manager.db.session import NOW, Duplicate, Reader, Transaction
 from manager.errors import Conflict
 from manager.projects import links, store
 from manager.projects.document import ProjectDocument
+from manager.projects.reach import check_no_wider
 from manager.projects.store import Project
 from manager.targets.store import TARGETS
 from manager.web.replies import rfc3339
@@ -15,15 +16,25 @@ from shared.validation import Invalid
 READ_ONLY = ("id", "revision", "createdAt", "updatedAt")
 
 
-def save_project(tx: Transaction, reference: str | None, written: ProjectDocument) -> Project:
+class ProjectView(ProjectDocument):
+    id: int
+    revision: int
+    created_at: str
+    updated_at: str
+
+
+def save_project(tx: Transaction, reference: str | None, written: ProjectDocument, is_admin: bool) -> Project:
     """Creates the project if `reference` is None. Saving what is stored already changes nothing."""
     written.check_whole()
     project = None if reference is None else store.get_project(tx, reference, lock=True)
     fields = written.to_json()
-    linked = links.replace_with_ids(tx, fields)
+    confined = None if is_admin else project
+    linked = links.replace_with_ids(tx, fields, store.links_of(tx, confined.id) if confined else None)
     document = ProjectDocument.model_validate(fields)
+    if confined:
+        check_no_wider(store.current_document(tx, confined), document)
     _check_placements(tx, document)
-    if project and store.load_document(tx, project.id, project.revision).to_json() == fields:
+    if project and store.current_document(tx, project).to_json() == fields:
         return project
     revision = project.revision + 1 if project else 1
     values = {"name": document.name, "revision": revision, "updated_at": NOW}
@@ -57,20 +68,23 @@ def _check_placements(db: Reader, document: ProjectDocument) -> None:
             owners[host, path] = f"{environment.name} on {target.name}"
 
 
-def delete_project(tx: Transaction, reference: str) -> None:
+def delete_project(tx: Transaction, reference: str) -> Project:
     project = store.get_project(tx, reference, lock=True)
     if tasks := store.count_unfinished_tasks(tx, project.id):
         raise Conflict("in_use", f"{project.name} has {tasks} unfinished task(s). Wait for them or cancel them first.")
     tx.update("project", project.id, name=None)
     store.set_links(tx, project.id, set())
+    return project
 
 
-def describe_project(db: Reader, project: Project) -> dict[str, Any]:
-    shown = store.load_document(db, project.id, project.revision).to_json()
+def describe_project(db: Reader, project: Project, with_defaults: bool) -> dict[str, Any]:
+    shown = store.current_document(db, project).model_dump(
+        mode="json", exclude_none=True, exclude_defaults=not with_defaults
+    )
     links.replace_with_names(db, shown)
-    for environment in shown["environments"]:
+    for environment in shown.get("environments", []):
         environment["targets"] = [
-            placement if "path" in placement or placement["env"] else placement["target"]
+            placement if "path" in placement or placement.get("env") else placement["target"]
             for placement in environment["targets"]
         ]
     times = {"createdAt": rfc3339(project.created_at), "updatedAt": rfc3339(project.updated_at)}

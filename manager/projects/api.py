@@ -1,49 +1,75 @@
+from typing import Any
+
 from flask import Response
 
-from manager.auth.guard import admin_blueprint
-from manager.db.session import Reader
+from manager.auth.access import Access
+from manager.auth.guard import current_user
+from manager.db.session import Reader, Transaction
 from manager.projects import admin, store
+from manager.projects.admin import READ_ONLY, ProjectView
 from manager.projects.document import ProjectDocument
-from manager.web.inputs import Page, body, query
-from manager.web.replies import listing, no_content, reply
+from manager.routes.changes import change, rehearse
+from manager.routes.declare import Listing, Routes, listing
+from manager.web.inputs import Page
+from manager.web.replies import reply
 from manager.web.services import services
+from shared.models import Document
 
-blueprint = admin_blueprint("projects")
+routes = Routes("projects")
 
 
-@blueprint.get("/projects")
-def list_projects() -> Response:
-    page = query(Page)
+class Showing(Document):
+    defaults: bool = True  # false leaves out the keys that have their default
 
-    def read(db: Reader) -> Response:
-        projects = store.list_projects(db, page.limit, page.offset)
-        return listing([admin.describe_project(db, project) for project in projects], store.count_projects(db))
+
+class ProjectPage(Page, Showing):
+    pass
+
+
+class Saving(Showing):
+    dry_run: bool = False
+
+
+@routes.get("/projects", Access.SIGNED_IN, shows=Listing[ProjectView])
+def list_projects(query: ProjectPage) -> Listing[dict[str, Any]]:
+    """List the projects that you may see."""
+    user = current_user()
+
+    def read(db: Reader) -> Listing[dict[str, Any]]:
+        projects, total = store.list_projects(db, user, query.limit, query.offset)
+        return listing([admin.describe_project(db, project, query.defaults) for project in projects], total)
 
     return services().db.read(read)
 
 
-@blueprint.post("/projects")
-def create_project() -> Response:
-    return _save(None, 201)
+@routes.post("/projects", Access.ADMIN, status=201, other_statuses=(200,), read_only=READ_ONLY, shows=ProjectView)
+def create_project(body: ProjectDocument, query: Saving) -> Response:
+    """Create a project. A dry run gives 200 and what would be stored."""
+    return reply(_save(None, body, query), 200 if query.dry_run else 201)
 
 
-@blueprint.get("/projects/<reference>")
-def get_project(reference: str) -> Response:
-    return reply(services().db.read(lambda db: admin.describe_project(db, store.get_project(db, reference))))
+@routes.get("/projects/<project>", Access.VIEWER, shows=ProjectView)
+def get_project(project: str, query: Showing) -> dict[str, Any]:
+    """Show a project's document."""
+    return services().db.read(lambda db: admin.describe_project(db, store.get_project(db, project), query.defaults))
 
 
-@blueprint.put("/projects/<reference>")
-def replace_project(reference: str) -> Response:
-    return _save(reference, 200)
+@routes.put("/projects/<project>", Access.MAINTAINER, read_only=READ_ONLY, shows=ProjectView)
+def change_project(project: str, body: ProjectDocument, query: Saving) -> dict[str, Any]:
+    """Replace a project's document. Only an admin may widen what it reaches: repository, credentials and targets."""
+    return _save(project, body, query)
 
 
-@blueprint.delete("/projects/<reference>")
-def delete_project(reference: str) -> Response:
-    services().db.write(admin.delete_project, reference)
-    return no_content()
+@routes.delete("/projects/<project>", Access.ADMIN)
+def delete_project(project: str) -> None:
+    """Delete a project with its tasks, logs and artifacts. Nothing on its targets is touched."""
+    change(admin.delete_project, project)
 
 
-def _save(reference: str | None, status: int) -> Response:
-    db = services().db
-    project = db.write(admin.save_project, reference, body(ProjectDocument, admin.READ_ONLY))
-    return reply(db.read(admin.describe_project, project), status)
+def _save(reference: str | None, document: ProjectDocument, how: Saving) -> dict[str, Any]:
+    is_admin = bool(current_user().admin)
+
+    def save(tx: Transaction) -> dict[str, Any]:
+        return admin.describe_project(tx, admin.save_project(tx, reference, document, is_admin), how.defaults)
+
+    return rehearse(save) if how.dry_run else change(save)

@@ -1,11 +1,14 @@
 """The project document: JSON on the API, YAML for `cicd apply`."""
 
+import operator
 import posixpath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from manager.projects.git import GitSource
+from manager.projects.git import GitSource, RefFilter
+from manager.projects.telling import CommitStatus, Notify
+from manager.projects.triggers import Triggers
 from shared.models import Document, Line, Name, Reference, Text, VariableName, Variables
 from shared.pipeline import Landing, Pattern, Pipeline, Secrets, check_unique_names
 from shared.validation import Invalid, suggest
@@ -43,13 +46,18 @@ class Placement(Document):
     env: Variables = {}
 
 
+def _as_placement(item: Any) -> Any:
+    return item if isinstance(item, dict) else {"target": item}
+
+
 class Environment(Landing):
     name: Name
     targets: Annotated[
-        list[Annotated[Placement, BeforeValidator(lambda item: item if isinstance(item, dict) else {"target": item})]],
+        list[Annotated[Placement, BeforeValidator(_as_placement, json_schema_input_type=Placement | Reference)]],
         Field(min_length=1, max_length=1000),
     ]
     path: DeployPath | None = None
+    auto: RefFilter | None = None
     approval: bool = False
     batch: int = Field(default=1, ge=0, le=1000)
 
@@ -71,6 +79,11 @@ class ProjectDocument(Pipeline):
     pipeline_file: Pattern | None = None
     resources: Annotated[list[Reference], Field(max_length=MAX_RESOURCES)] = []
     environments: Annotated[list[Environment], Field(max_length=100)] = []
+    # Left out while unused, so that an instance that has not been upgraded yet can read the rest.
+    triggers: Triggers = Field(default=Triggers(), exclude_if=lambda triggers: triggers == Triggers())
+    commit_status: CommitStatus | None = None
+    notify: list[Notify] = Field(default=[], max_length=20, exclude_if=operator.not_)
+    badge: bool = Field(default=False, exclude_if=operator.not_)
 
     @field_validator("parameters", "environments")
     @classmethod
@@ -102,6 +115,19 @@ class ProjectDocument(Pipeline):
         for index, parameter in enumerate(self.parameters):
             if parameter.name in self.secrets:
                 raise Invalid({f"parameters[{index}].name": "is also the name of a secret; choose another"})
+            if parameter.default is None and (self.triggers.cron or self.triggers.poll_seconds):
+                raise Invalid(
+                    {f"parameters[{index}].default": "is required, since `triggers` builds with no one to ask"}
+                )
+
+    def trusts(self, ref: str | None, head: str | None = None) -> bool:
+        """`ref` is a full name, or None for the remote's HEAD. `head` is the branch that HEAD is known to be."""
+        if self.git.trusted is not None:
+            return self.git.trusted.matches(ref)
+        return ref in ([self.git.default_ref] if self.git.branch else [None, head]) or bool(self.auto_environments(ref))
+
+    def auto_environments(self, ref: str | None) -> list[Environment]:
+        return [environment for environment in self.environments if environment.auto and environment.auto.matches(ref)]
 
     def resource_references(self) -> set[str]:
         return {*self.resources, *(reference for step in self.steps for reference in step.resources().values())}

@@ -53,9 +53,16 @@ CommitId = Annotated[Word, AfterValidator(_check_commit)]
 Patterns = Annotated[list[Annotated[Word, Field(min_length=1)]], Field(max_length=100)]
 
 
-class TrustedRefs(Document):
+class RefFilter(Document):
     branches: Patterns = []
     tags: Patterns = []
+
+    def matches(self, ref: str | None) -> bool:
+        """`ref` is a full name."""
+        kinds = {"refs/heads/": self.branches, "refs/tags/": self.tags}
+        return any(
+            fnmatchcase(ref or "", prefix + pattern) for prefix, patterns in kinds.items() for pattern in patterns
+        )
 
 
 class GitAccess(Document):
@@ -80,20 +87,11 @@ class GitSource(GitAccess):
     depth: int | None = Field(default=None, ge=0, le=1_000_000)
     submodules: bool = False
     lfs: bool = False
-    trusted: TrustedRefs | None = None
+    trusted: RefFilter | None = None
 
     @property
     def default_ref(self) -> str | None:
         return self.branch and full_ref(self.branch)
-
-    def trusts(self, ref: str | None) -> bool:
-        """`ref` is a full name, or None for the remote's HEAD."""
-        if self.trusted is None:
-            return ref == self.default_ref
-        kinds = {"refs/heads/": self.trusted.branches, "refs/tags/": self.trusted.tags}
-        return any(
-            fnmatchcase(ref or "", prefix + pattern) for prefix, patterns in kinds.items() for pattern in patterns
-        )
 
 
 def full_ref(name: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 from manager.credentials.store import CREDENTIALS
 from manager.db.references import Catalog
 from manager.db.session import Reader
+from manager.outbox.channels import CHANNELS
+from manager.projects.reach import admin_only
 from manager.resources.store import RESOURCES
 from manager.targets.store import TARGETS
 from shared.pipeline import RESOURCE_TYPES
@@ -33,27 +35,38 @@ class Link:
 def _links(document: dict[str, Any]) -> Iterator[Link]:
     if "credential" in document["git"]:
         yield Link("git.credential", CREDENTIALS, document["git"], "credential", _LOGINS)
-    for variable in document["secrets"]:
+    if "commitStatus" in document:
+        yield Link("commitStatus.credential", CREDENTIALS, document["commitStatus"], "credential", _LOGINS)
+    for index, notify in enumerate(document.get("notify", ())):
+        yield Link(f"notify[{index}].channel", CHANNELS, notify, "channel")
+    for variable in document.get("secrets", ()):
         yield Link(f"secrets.{variable}", CREDENTIALS, document["secrets"], variable)
-    for index in range(len(document["resources"])):
+    for index in range(len(document.get("resources", ()))):
         yield Link(f"resources[{index}]", RESOURCES, document["resources"], index)
-    for index, step in enumerate(document["steps"]):
+    for index, step in enumerate(document.get("steps", ())):
         if "credential" in step:
             yield Link(f"steps[{index}].credential", CREDENTIALS, step, "credential", _LOGINS)
         for kind in RESOURCE_TYPES:
             if f"{kind}Id" in step:
                 yield Link(f"steps[{index}].{kind}Id", RESOURCES, step, f"{kind}Id", (kind,))
-    for index, environment in enumerate(document["environments"]):
-        for variable in environment["secrets"]:
+    for index, environment in enumerate(document.get("environments", ())):
+        for variable in environment.get("secrets", ()):
             yield Link(f"environments[{index}].secrets.{variable}", CREDENTIALS, environment["secrets"], variable)
         for position, placement in enumerate(environment["targets"]):
             yield Link(f"environments[{index}].targets[{position}]", TARGETS, placement, "target")
 
 
-def replace_with_ids(db: Reader, document: dict[str, Any]) -> set[tuple[str, int]]:
-    """Returns each object's table and id. Their row locks keep them from being deleted meanwhile."""
+def replace_with_ids(db: Reader, document: dict[str, Any], only: set[tuple[str, int]] | None) -> set[tuple[str, int]]:
+    """Returns each object's table and id. Their row locks keep them from being deleted meanwhile.
+
+    With `only`, any other credential or target is refused, in the same words whether or not it exists.
+    """
     linked = set()
     for link in _links(document):
+        if only is not None and link.catalog in (CREDENTIALS, TARGETS):
+            found = link.catalog.find(db, link.holder[link.key])
+            if (link.catalog.table, found and found.id) not in only:
+                raise admin_only(link.field, f"give the project another {link.catalog.noun}")
         row_id = link.resolve(db, lock=True)
         link.holder[link.key] = str(row_id)
         linked.add((link.catalog.table, row_id))
@@ -62,7 +75,7 @@ def replace_with_ids(db: Reader, document: dict[str, Any]) -> set[tuple[str, int
 
 def replace_with_names(db: Reader, document: dict[str, Any]) -> None:
     links = list(_links(document))
-    for catalog in (CREDENTIALS, RESOURCES, TARGETS):
+    for catalog in (CHANNELS, CREDENTIALS, RESOURCES, TARGETS):
         own = [link for link in links if link.catalog is catalog]
         names = catalog.names(db, {int(link.holder[link.key]) for link in own})
         for link in own:

@@ -2,9 +2,11 @@ import secrets
 from dataclasses import dataclass
 from functools import lru_cache
 
+from manager.auth.grants import granted_to
+from manager.auth.store import User
 from manager.db.references import matching
 from manager.db.session import Reader, Transaction, columns
-from manager.errors import NotFound
+from manager.errors import no_such_project
 from manager.projects.document import ProjectDocument
 
 
@@ -25,17 +27,17 @@ def get_project(db: Reader, reference: str | int, lock: bool = False) -> Project
     condition, value = matching(reference)
     if project := db.record(Project, f"{_SELECT} AND {condition}{' FOR UPDATE' * lock}", value):
         return project
-    raise NotFound(
-        f"There is no project {str(reference)[:100]!r}. GET /api/projects lists them; `cicd apply` creates one."
-    )
+    raise no_such_project(reference)
 
 
-def list_projects(db: Reader, limit: int, offset: int) -> list[Project]:
-    return db.records(Project, f"{_SELECT} ORDER BY id LIMIT ? OFFSET ?", limit, offset)
+def list_projects(db: Reader, user: User, limit: int, offset: int) -> tuple[list[Project], int]:
+    granted = granted_to(user, "id")
+    projects = db.records(Project, f"{_SELECT} AND {granted} ORDER BY id LIMIT ? OFFSET ?", limit, offset)
+    return projects, db.value(f"SELECT COUNT(name) FROM project WHERE {granted}")
 
 
-def count_projects(db: Reader) -> int:
-    return int(db.value("SELECT COUNT(name) FROM project"))
+def current_document(db: Reader, project: Project) -> ProjectDocument:
+    return load_document(db, project.id, project.revision)
 
 
 def load_document(db: Reader, project_id: int, revision: int) -> ProjectDocument:
@@ -56,6 +58,11 @@ def add_revision(tx: Transaction, project_id: int, revision: int, document: Proj
         revision=revision,
         document=document.model_dump_json(exclude_none=True),
     )
+
+
+def links_of(db: Reader, project_id: int) -> set[tuple[str, int]]:
+    rows = db.rows("SELECT linked_table, linked_id FROM project_link WHERE project_id = ?", project_id)
+    return {(row["linked_table"], row["linked_id"]) for row in rows}
 
 
 def set_links(tx: Transaction, project_id: int, links: set[tuple[str, int]]) -> None:

@@ -1,8 +1,9 @@
 """Saving and showing resources: named toolchains, and the agents that have them."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
 
 from manager.db.session import Reader, Transaction
 from manager.db.wakeups import DISPATCH
@@ -48,7 +49,20 @@ def save_resource(tx: Transaction, stored: Resource | None, document: ResourceDo
     return resource
 
 
-def describe_resource(db: Reader, resource: Resource) -> dict[str, Any]:
+class InstalledView(TypedDict):
+    agentId: int
+    path: str | None
+
+
+class ResourceView(TypedDict):
+    id: int
+    name: str
+    type: str
+    agents: list[InstalledView]
+    createdAt: str | None
+
+
+def describe_resource(db: Reader, resource: Resource) -> ResourceView:
     return {
         "id": resource.id,
         "name": resource.name,

@@ -1,7 +1,7 @@
-from manager.auth.guard import admin_blueprint
 from manager.resources import admin
 from manager.resources.store import RESOURCES
-from manager.web.catalog import add_catalog_routes
+from manager.routes.catalog import add_catalog_routes
+from manager.routes.declare import Routes
 
-blueprint = admin_blueprint("resources")
-add_catalog_routes(blueprint, RESOURCES, admin.ResourceDocument, admin.save_resource, admin.describe_resource)
+routes = Routes("resources")
+reads = add_catalog_routes(routes, RESOURCES, admin.ResourceDocument, admin.save_resource, admin.describe_resource)

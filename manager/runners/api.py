@@ -1,55 +1,78 @@
 """/api/agents and /api/nodes."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from flask import Blueprint, Response
+from typing_extensions import TypedDict
 
-from manager.auth.guard import admin_blueprint
+from manager.auth.access import Access
+from manager.routes.changes import change
+from manager.routes.declare import Listing, Routes, listing
 from manager.runners import admin, store
-from manager.web.inputs import Page, body, query
-from manager.web.replies import listing, no_content, reply
+from manager.runners.view import RunnerView, describe_runners
+from manager.web.inputs import Page
 from manager.web.services import services
 from shared.protocol import RunnerKind
 
+routes = Routes("runners")
 
-def _describe(runners: list[store.Runner]) -> list[dict[str, Any]]:
+_ONLY_SHOWN = tuple(RunnerView.__annotations__.keys() - admin.RunnerChanges.model_fields.keys())
+
+
+class RunnerToken(TypedDict):
+    token: str
+
+
+class CreatedRunner(RunnerView, RunnerToken):
+    pass
+
+
+@dataclass(frozen=True)
+class RunnerReads:
+    list_all: Callable[[Page], Listing[RunnerView]]
+    get: Callable[[str], RunnerView]
+
+
+def _describe(runners: list[store.Runner]) -> list[RunnerView]:
     manager = services()
-    return manager.db.read(admin.describe_runners, runners, manager.config.agent.heartbeat_timeout_seconds)
+    return manager.db.read(describe_runners, runners, manager.config.agent.heartbeat_timeout_seconds)
 
 
-def runner_routes(kind: RunnerKind) -> Blueprint:
-    blueprint = admin_blueprint(f"{kind}s")
+def _add_routes(kind: RunnerKind) -> RunnerReads:
+    many, one = f"/{kind}s", f"/{kind}s/<reference>"
 
-    def describe_one(reference: str | int) -> dict[str, Any]:
-        return _describe([services().db.read(store.get_runner, kind, reference)])[0]
-
-    @blueprint.get(f"/{kind}s")
-    def list_runners() -> Response:
-        db, page = services().db, query(Page)
-        runners = db.read(store.list_runners, kind, page.limit, page.offset)
+    @routes.get(many, Access.ADMIN, name=f"list_{kind}s", summary=f"List the {kind}s.")
+    def list_all(query: Page) -> Listing[RunnerView]:
+        db = services().db
+        runners = db.read(store.list_runners, kind, query.limit, query.offset)
         return listing(_describe(runners), db.read(store.count_runners, kind))
 
-    @blueprint.post(f"/{kind}s")
-    def create_runner() -> Response:
-        runner_id, token = services().db.write(admin.create_runner, kind, body(admin.NewRunner))
-        return reply(describe_one(runner_id) | {"token": token}, 201)
+    @routes.post(many, Access.ADMIN, name=f"create_{kind}", status=201)
+    def create(body: admin.NewRunner) -> CreatedRunner:
+        """Create one. Its token is shown only this once."""
+        runner_id, token = change(admin.create_runner, kind, body)
+        return {**get(str(runner_id)), "token": token}
 
-    @blueprint.get(f"/{kind}s/<reference>")
-    def get_runner(reference: str) -> Response:
-        return reply(describe_one(reference))
+    @routes.get(one, Access.ADMIN, name=f"get_{kind}", summary=f"Show one {kind}.")
+    def get(reference: str) -> RunnerView:
+        return _describe([services().db.read(store.get_runner, kind, reference)])[0]
 
-    @blueprint.put(f"/{kind}s/<reference>")
-    def change_runner(reference: str) -> Response:
-        changes = body(admin.RunnerChanges, admin.READ_ONLY)
-        return reply(describe_one(services().db.write(admin.change_runner, kind, reference, changes)))
+    @routes.put(one, Access.ADMIN, name=f"change_{kind}", read_only=_ONLY_SHOWN)
+    def update(reference: str, body: admin.RunnerChanges) -> RunnerView:
+        """Change some of its fields."""
+        return get(str(change(admin.change_runner, kind, reference, body).id))
 
-    @blueprint.post(f"/{kind}s/<reference>/token")
-    def reset_token(reference: str) -> Response:
-        return reply({"token": services().db.write(admin.reset_token, kind, reference)})
+    @routes.post(f"{one}/token", Access.ADMIN, name=f"reset_{kind}_token")
+    def reset_token(reference: str) -> RunnerToken:
+        """Give it a new token, and end the old one at once."""
+        return {"token": change(admin.reset_token, kind, reference)}
 
-    @blueprint.delete(f"/{kind}s/<reference>")
-    def delete_runner(reference: str) -> Response:
-        services().db.write(admin.delete_runner, kind, reference)
-        return no_content()
+    @routes.delete(one, Access.ADMIN, name=f"delete_{kind}")
+    def delete(reference: str) -> None:
+        """Delete one that has no unfinished task, and that nothing links to."""
+        change(admin.delete_runner, kind, reference)
 
-    return blueprint
+    return RunnerReads(list_all, get)
+
+
+agents, nodes = _add_routes("agent"), _add_routes("node")

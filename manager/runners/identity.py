@@ -1,12 +1,11 @@
 """Who a runner is: its token, and the session of the process that registered last."""
 
-import hashlib
-import secrets
 from dataclasses import dataclass
 from typing import TypeVar
 
 from flask import request
 
+from manager.auth.tokens import hash_token
 from manager.db.session import Reader
 from manager.errors import ApiError, Conflict, Forbidden
 from manager.runners import store
@@ -16,16 +15,6 @@ from manager.web.services import services
 from shared.protocol import SESSION_HEADER, TOKEN_HEADER, FromRunner
 
 Call = TypeVar("Call", bound=FromRunner)
-
-
-def new_token() -> tuple[str, str]:
-    """A token and its hash. Only the hash is stored."""
-    token = f"cicd_{secrets.token_urlsafe(32)}"
-    return token, hash_token(token)
-
-
-def hash_token(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
 
 
 @dataclass(frozen=True)

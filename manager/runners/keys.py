@@ -1,6 +1,6 @@
 """The public halves of agents' Git keys."""
 
-from typing import Any
+from typing_extensions import TypedDict
 
 from manager.db.session import NOW, Reader, Transaction
 from manager.errors import NotFound
@@ -32,7 +32,20 @@ def revoked_fingerprints(db: Reader, agent_id: int) -> list[str]:
     return db.column("SELECT fingerprint FROM git_key WHERE agent_id = ? AND status = 'revoked'", agent_id)
 
 
-def describe_keys(db: Reader, agent_id: int) -> list[dict[str, Any]]:
+class KeyView(TypedDict):
+    id: int
+    scope: str
+    projectId: int | None
+    publicKey: str
+    algorithm: str
+    fingerprint: str
+    comment: str
+    path: str
+    status: str
+    createdAt: str | None
+
+
+def describe_keys(db: Reader, agent_id: int) -> list[KeyView]:
     sql = "SELECT id, project_id, algorithm, public_key, fingerprint, comment, path, status, created_at FROM git_key"
     return [
         {
@@ -40,7 +53,11 @@ def describe_keys(db: Reader, agent_id: int) -> list[dict[str, Any]]:
             "scope": "project" if row["project_id"] else "agent",
             "projectId": row["project_id"],
             "publicKey": row["public_key"],
-            **{field: row[field] for field in ("algorithm", "fingerprint", "comment", "path", "status")},
+            "algorithm": row["algorithm"],
+            "fingerprint": row["fingerprint"],
+            "comment": row["comment"],
+            "path": row["path"],
+            "status": row["status"],
             "createdAt": rfc3339(row["created_at"]),
         }
         for row in db.rows(f"{sql} WHERE agent_id = ? ORDER BY id", agent_id)

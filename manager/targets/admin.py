@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
 
 from manager.credentials.store import CREDENTIALS
 from manager.db.session import Reader, Transaction
@@ -15,7 +16,6 @@ from shared.models import Document, Label, Name, Reference, Text, Word
 from shared.sshkeys import fingerprint
 from shared.validation import Invalid
 
-READ_ONLY = ("hostKeyFingerprint", "offeredHostKeyFingerprint")
 _NO_SSH = dict.fromkeys(("host", "port", "ssh_user", "credential_id", "jump_id", "host_key", "offered_host_key"))
 
 
@@ -75,7 +75,23 @@ def _ssh_values(tx: Transaction, stored: Target | None, document: TargetDocument
     return values
 
 
-def describe_target(db: Reader, target: Target) -> dict[str, Any]:
+class TargetView(TypedDict):
+    id: int
+    name: str
+    mode: str
+    nodeId: int | None
+    host: str | None
+    port: int | None
+    user: str | None
+    credential: str | None
+    jump: str | None
+    hostKey: str | None
+    hostKeyFingerprint: str | None
+    offeredHostKeyFingerprint: str | None
+    createdAt: str | None
+
+
+def describe_target(db: Reader, target: Target) -> TargetView:
     return {
         "id": target.id,
         "name": target.name,
@@ -84,8 +100,8 @@ def describe_target(db: Reader, target: Target) -> dict[str, Any]:
         "host": target.host,
         "port": target.port,
         "user": target.ssh_user,
-        "credential": target.credential_id and CREDENTIALS.get(db, target.credential_id).name,
-        "jump": target.jump_id and TARGETS.get(db, target.jump_id).name,
+        "credential": CREDENTIALS.get(db, target.credential_id).name if target.credential_id else None,
+        "jump": TARGETS.get(db, target.jump_id).name if target.jump_id else None,
         "hostKey": target.host_key,
         "hostKeyFingerprint": target.host_key and fingerprint(target.host_key),
         "offeredHostKeyFingerprint": target.offered_host_key and fingerprint(target.offered_host_key),

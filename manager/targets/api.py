@@ -1,24 +1,21 @@
-from flask import Response
-
-from manager.auth.guard import admin_blueprint
+from manager.auth.access import Access
+from manager.routes.catalog import add_catalog_routes
+from manager.routes.changes import change
+from manager.routes.declare import Routes
 from manager.targets import admin
 from manager.targets.ssh import accept_offered_key
 from manager.targets.store import TARGETS
-from manager.web.catalog import add_catalog_routes
-from manager.web.inputs import body
-from manager.web.replies import reply
-from manager.web.services import services
 from shared.models import Document, Label
 
-blueprint = admin_blueprint("targets")
-add_catalog_routes(blueprint, TARGETS, admin.TargetDocument, admin.save_target, admin.describe_target, admin.READ_ONLY)
+routes = Routes("targets")
+reads = add_catalog_routes(routes, TARGETS, admin.TargetDocument, admin.save_target, admin.describe_target)
 
 
 class Acceptance(Document):
     fingerprint: Label | None = None  # the one that the admin has checked
 
 
-@blueprint.post("/targets/<reference>/host-key/accept")
-def accept_host_key(reference: str) -> Response:
-    db = services().db
-    return reply(db.read(admin.describe_target, db.write(accept_offered_key, reference, body(Acceptance).fingerprint)))
+@routes.post("/targets/<reference>/host-key/accept", Access.ADMIN)
+def accept_host_key(reference: str, body: Acceptance) -> admin.TargetView:
+    """Pin the host key that the target last offered."""
+    return change(lambda tx: admin.describe_target(tx, accept_offered_key(tx, reference, body.fingerprint)))

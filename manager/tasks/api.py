@@ -3,28 +3,32 @@ from typing import Literal
 
 from flask import Response, request
 from pydantic import Field
+from typing_extensions import TypedDict
 
-from manager.auth.guard import admin_blueprint, current_user
+from manager.auth import guard
+from manager.auth.access import Access
+from manager.auth.guard import current_user
 from manager.errors import NotFound
-from manager.projects.store import get_project
+from manager.routes.changes import change
+from manager.routes.declare import Listing, Routes, listing
 from manager.tasks import artifacts, cases, lifecycle, logs, queue, store, streams
 from manager.tasks.creation import Trigger
-from manager.tasks.store import Task, TaskStatus
-from manager.tasks.view import describe_tasks
-from manager.web.inputs import Page, body, query
+from manager.tasks.store import Task, TaskKind, TaskStatus
+from manager.tasks.view import TaskView, describe_tasks
+from manager.web.inputs import Page
 from manager.web.parking import client_socket
-from manager.web.replies import download, listing, reply, rfc3339
+from manager.web.replies import download, rfc3339
 from manager.web.services import services
 from shared.models import Count, Document, Reference
 from shared.validation import suggest, validate
 
-blueprint = admin_blueprint("tasks")
+routes = Routes("tasks")
 
 
 class TaskFilter(Page):
     project_id: Reference | None = None
     status: TaskStatus | None = None
-    kind: Literal["build", "deploy", "restart"] | None = None
+    kind: TaskKind | None = None
 
 
 class CaseFilter(Page):
@@ -43,71 +47,91 @@ class LastEvent(Document):
     after: Count = Field(alias="Last-Event-ID")
 
 
-def task_reply(task: Task, status: int = 200) -> Response:
-    manager = services()
-    return reply(manager.db.read(describe_tasks, [task], manager.config.agent)[0], status)
+class ArtifactView(TypedDict):
+    name: str
+    size: int
+    sha256: str
+    createdAt: str | None
 
 
-@blueprint.post("/projects/<reference>/tasks")
-def queue_build(reference: str) -> Response:
+def shown(task: Task) -> TaskView:
     manager = services()
+    return manager.db.read(describe_tasks, [task], manager.config.agent)[0]
+
+
+@routes.post("/projects/<project>/tasks", Access.DEVELOPER, status=201)
+def queue_build(project: str, body: queue.BuildRequest) -> TaskView:
+    """Queue a build, which also deploys if `environment` is given.
+
+    A developer's build is trusted only if its ref is. `priority` takes a maintainer.
+    """
+    if body.priority:
+        guard.require(Access.MAINTAINER, "set `priority`")
+    body.trust_by_ref |= not guard.may(Access.MAINTAINER)
     trigger = Trigger("manual", current_user().username)
-    limit = manager.config.agent.queue_limit
-    return task_reply(manager.db.write(queue.enqueue_build, reference, body(queue.BuildRequest), trigger, limit), 201)
+    return shown(change(queue.enqueue_build, project, body, trigger, services().config.agent.queue_limit))
 
 
-@blueprint.get("/tasks")
-def list_tasks() -> Response:
-    manager, wanted = services(), query(TaskFilter)
-    project_id = manager.db.read(get_project, wanted.project_id).id if wanted.project_id else None
-    tasks, total = manager.db.read(
-        store.list_tasks, project_id, wanted.status, wanted.kind, wanted.limit, wanted.offset
-    )
+@routes.get("/tasks", Access.SIGNED_IN)
+def list_tasks(query: TaskFilter) -> Listing[TaskView]:
+    """List the tasks that you may see, newest first."""
+    manager = services()
+    within = guard.enter_project(query.project_id) if query.project_id else current_user()
+    tasks, total = manager.db.read(store.list_tasks, within, query.status, query.kind, query.limit, query.offset)
     return listing(manager.db.read(describe_tasks, tasks, manager.config.agent), total)
 
 
-@blueprint.get("/tasks/<id:task_id>")
-def get_task(task_id: int) -> Response:
-    return task_reply(services().db.read(store.get_task, task_id))
+@routes.get("/tasks/<id:task_id>", Access.VIEWER)
+def get_task(task_id: int) -> TaskView:
+    """Show a task."""
+    return shown(services().db.read(store.get_task, task_id))
 
 
-@blueprint.post("/tasks/<id:task_id>/cancel")
-def cancel_task(task_id: int) -> Response:
-    return task_reply(services().db.write(lifecycle.cancel, task_id, current_user().username))
+@routes.post("/tasks/<id:task_id>/cancel", Access.DEVELOPER)
+def cancel_task(task_id: int) -> TaskView:
+    """Cancel a task. One that has begun stays `running` until its agent has stopped it."""
+    if services().db.read(store.get_task, task_id).action in ("rollback", "undo"):
+        guard.require(Access.MAINTAINER, "cancel a rollback")
+    return shown(change(lifecycle.cancel, task_id, current_user().username))
 
 
-@blueprint.get("/tasks/<id:task_id>/logs")
-def log_page(task_id: int) -> Response:
-    db, page = services().db, query(LogPage)
+@routes.get("/tasks/<id:task_id>/logs", Access.VIEWER)
+def list_log_lines(task_id: int, query: LogPage) -> Listing[logs.LineView]:
+    """The log's lines after `seq` number `after`."""
+    db = services().db
     task = db.read(store.get_task, task_id)
-    lines = db.read(logs.read_lines, task_id, page.after, page.limit)
+    lines = db.read(logs.read_lines, task_id, query.after, query.limit)
     return listing(lines, max(task.log_lines, lines[-1]["seq"] if lines else 0))
 
 
-@blueprint.get("/tasks/<id:task_id>/log")
-def log_text(task_id: int) -> Response:
+@routes.get("/tasks/<id:task_id>/log", Access.VIEWER, media="text/plain")
+def download_log(task_id: int) -> Response:
+    """The log as plain text, streamed."""
     db = services().db
-    return _stream(streams.plain_text(db, db.read(store.get_task, task_id)), "text/plain")
+    task = db.read(store.get_task, task_id)
+    return _stream(streams.plain_text(db, task, guard.later_check(task.project_id)), "text/plain")
 
 
-@blueprint.get("/tasks/<id:task_id>/events")
-def task_events(task_id: int) -> Response:
+@routes.get("/tasks/<id:task_id>/events", Access.VIEWER, media="text/event-stream")
+def stream_events(task_id: int, query: LogPosition) -> Response:
+    """Server-sent events: `log`, `task` and `end`. It resumes from Last-Event-ID or `after`."""
     manager = services()
-    manager.db.read(store.get_task, task_id)
+    check = guard.later_check(manager.db.read(store.get_task, task_id).project_id)
     resumed = request.headers.get("Last-Event-ID")
-    after = validate(LastEvent, {"Last-Event-ID": resumed}).after if resumed else query(LogPosition).after
-    return _stream(streams.events(manager, task_id, after, client_socket()), "text/event-stream")
+    after = validate(LastEvent, {"Last-Event-ID": resumed}).after if resumed else query.after
+    return _stream(streams.events(manager, task_id, after, client_socket(), check), "text/event-stream")
 
 
 def _stream(blocks: Iterator[bytes], media_type: str) -> Response:
     return Response(blocks, mimetype=media_type, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
 
-@blueprint.get("/tasks/<id:task_id>/tests")
-def list_tests(task_id: int) -> Response:
-    db, wanted = services().db, query(CaseFilter)
+@routes.get("/tasks/<id:task_id>/tests", Access.VIEWER)
+def list_tests(task_id: int, query: CaseFilter) -> Listing[cases.CaseView]:
+    """The cases of the task's JUnit reports. `failed` includes errors."""
+    db = services().db
     db.read(store.get_task, task_id)
-    return listing(*db.read(cases.page, task_id, wanted.status, wanted.limit, wanted.offset))
+    return listing(*db.read(cases.page, task_id, query.status, query.limit, query.offset))
 
 
 def _kept_archives(task_id: int) -> list[artifacts.StoredArchive]:
@@ -118,17 +142,20 @@ def _kept_archives(task_id: int) -> list[artifacts.StoredArchive]:
     ]
 
 
-@blueprint.get("/tasks/<id:task_id>/artifacts")
-def list_artifacts(task_id: int) -> Response:
-    items = [
-        {"name": archive.name, "size": archive.size, "sha256": archive.sha256, "createdAt": rfc3339(archive.created_at)}
-        for archive in _kept_archives(task_id)
-    ]
-    return listing(items, len(items))
+@routes.get("/tasks/<id:task_id>/artifacts", Access.VIEWER)
+def list_artifacts(task_id: int) -> Listing[ArtifactView]:
+    """The artifacts of the task, or of the build that it lands."""
+    return listing(
+        [
+            {"name": each.name, "size": each.size, "sha256": each.sha256, "createdAt": rfc3339(each.created_at)}
+            for each in _kept_archives(task_id)
+        ]
+    )
 
 
-@blueprint.get("/tasks/<id:task_id>/artifacts/<name>")
+@routes.get("/tasks/<id:task_id>/artifacts/<name>", Access.VIEWER, media="application/gzip", other_statuses=(206, 304))
 def download_artifact(task_id: int, name: str) -> Response:
+    """An artifact as .tar.gz. It takes Range."""
     archives = {archive.name: archive for archive in _kept_archives(task_id)}
     if name not in archives:
         raise NotFound(f"Task {task_id} has no artifact {name[:100]!r}; {suggest(name, list(archives))}")

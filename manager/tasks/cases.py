@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from manager.db.session import Reader, Transaction
 from manager.db.wakeups import task_topic
@@ -29,11 +29,21 @@ def append(tx: Transaction, task_id: int, results: CaseResults) -> None:
     tx.wake(task_topic(task_id))
 
 
-def page(db: Reader, task_id: int, status: str | None, limit: int, offset: int) -> tuple[list[dict[str, Any]], int]:
+class CaseView(TypedDict):
+    step: str
+    suite: str
+    name: str
+    status: str
+    durationMs: int | None
+    message: str | None
+    details: str | None
+
+
+def page(db: Reader, task_id: int, status: str | None, limit: int, offset: int) -> tuple[list[CaseView], int]:
     """`failed` includes errors, as it does in the task's count."""
     statuses = {None: "", "failed": " AND status IN (?, 'error')"}.get(status, " AND status = ?")
     source = f"FROM test_case WHERE task_id = ?{statuses}"
     values = (task_id, status) if status else (task_id,)
-    sql = f"SELECT step, suite, name, status, duration_ms, message, details {source} ORDER BY seq LIMIT ? OFFSET ?"
-    items = [{to_camel(key): value for key, value in row.items()} for row in db.rows(sql, *values, limit, offset)]
+    sql = f"SELECT step, suite, name, status, duration_ms AS durationMs, message, details {source} ORDER BY seq"
+    items: list[Any] = db.rows(f"{sql} LIMIT ? OFFSET ?", *values, limit, offset)
     return items, db.value(f"SELECT COUNT(*) {source}", *values)

@@ -11,6 +11,7 @@ from manager.projects.document import Environment
 from manager.projects.store import Project, environment_id
 from manager.targets.store import TARGETS
 from manager.tasks import store
+from manager.tasks.announce import announce
 from manager.tasks.store import Task
 from shared.validation import Invalid, suggest
 
@@ -38,7 +39,9 @@ def create_task(tx: Transaction, project: Project, trigger: Trigger, **values: A
     task_id = tx.insert("task", created_at=NOW, **origin, **defaults | values)
     tx.update("task", task_id, queue_seq=task_id)  # ids never repeat
     tx.wake(DISPATCH)
-    return store.get_task(tx, task_id)
+    task = store.get_task(tx, task_id)
+    announce(tx, task, task.status)
+    return task
 
 
 def destination(

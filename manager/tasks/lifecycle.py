@@ -6,11 +6,13 @@ Callers pass a task that they read under its row lock.
 import json
 from typing import Any
 
-from manager.db.session import NOW, Transaction
+from manager import metrics
+from manager.db.session import Transaction
 from manager.db.wakeups import DISPATCH, command_topic, task_topic
 from manager.errors import Conflict
 from manager.runners import commands
 from manager.tasks import logs
+from manager.tasks.announce import announce
 from manager.tasks.store import Task, TaskStatus, get_task
 from shared.protocol import CancelTask, Outcome
 
@@ -31,6 +33,7 @@ def _move(tx: Transaction, task: Task, status: TaskStatus, **changes: Any) -> No
     if task.status == "running":
         commands.expire_all_of_task(tx, task.id)
         tx.wake(DISPATCH)
+    announce(tx, task, status)
     tx.wake(task_topic(task.id))
 
 
@@ -46,7 +49,10 @@ def start(tx: Transaction, task: Task, agent_id: int) -> None:
         held: dict[str, Any] = {"building_project_id": task.project_id, "phase": "checkout"}
     else:
         held = {"deploying_environment_id": task.environment_id, "phase": "deploy"}
-    _move(tx, task, "running", agent_id=agent_id, started_at=NOW, **held)
+    now = tx.now()
+    _move(tx, task, "running", agent_id=agent_id, started_at=now, **held)
+    if task.action != "deploy" or task.kind == "build":  # a deploy may have waited for a person
+        tx.after_commit(lambda: metrics.count_start(task.kind, now - task.created_at))
 
 
 def requeue(tx: Transaction, task: Task, why: str) -> None:
@@ -62,7 +68,9 @@ def finish(
     changes.setdefault("targets", _settled(task.targets, outcome))
     if outcome == "success":
         changes["progress"] = 100
-    _move(tx, task, outcome, reason=reason, message=message, finished_at=NOW, **changes)
+    now = tx.now()
+    _move(tx, task, outcome, reason=reason, message=message, finished_at=now, **changes)
+    tx.after_commit(lambda: metrics.count_finish(task.kind, outcome, task.started_at and now - task.started_at))
 
 
 def end_without_agent(tx: Transaction, task: Task, outcome: Outcome, reason: str, message: str) -> None:

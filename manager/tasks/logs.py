@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import zstandard
+from typing_extensions import TypedDict
 
 from manager.db.session import Reader, Transaction, columns
 from manager.db.wakeups import task_topic
@@ -13,6 +13,13 @@ from manager.web.replies import rfc3339
 from shared.protocol import LogBlock
 
 _CHUNKS_PER_READ = 16
+
+
+class LineView(TypedDict):
+    seq: int
+    time: str | None
+    source: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -24,10 +31,10 @@ class Chunk:
     def text(self) -> bytes:
         return zstandard.decompress(self.data)
 
-    def lines(self, after: int, limit: int) -> list[dict[str, Any]]:
+    def lines(self, after: int, limit: int) -> list[LineView]:
         texts = self.text().decode().split("\n")
         first = start = self.last_seq - len(texts) + 2
-        lines: list[dict[str, Any]] = []
+        lines: list[LineView] = []
         for count, milliseconds, source in json.loads(self.runs):
             time = rfc3339(milliseconds)
             wanted = range(max(start, after + 1), start + count)[: limit - len(lines)]
@@ -67,8 +74,8 @@ def chunks_after(db: Reader, task_id: int, after: int, lines: int | None = None)
     return db.records(Chunk, f"{sql} ORDER BY last_seq LIMIT ?", task_id, after, 1 if lines else _CHUNKS_PER_READ)
 
 
-def read_lines(db: Reader, task_id: int, after: int, limit: int) -> list[dict[str, Any]]:
-    lines: list[dict[str, Any]] = []
+def read_lines(db: Reader, task_id: int, after: int, limit: int) -> list[LineView]:
+    lines: list[LineView] = []
     while len(lines) < limit and (chunks := chunks_after(db, task_id, after + len(lines), limit - len(lines))):
         for chunk in chunks:
             lines += chunk.lines(after, limit - len(lines))

@@ -5,7 +5,7 @@ from typing import Any
 
 from manager.db.session import Reader, Transaction
 from manager.errors import ApiError, Conflict, Forbidden
-from manager.projects.store import get_project, load_document
+from manager.projects.store import current_document, get_project
 from manager.resources.fleet import DEPLOY_NEEDS
 from manager.tasks import lifecycle, logs, store
 from manager.tasks.artifacts import is_whole
@@ -33,7 +33,7 @@ def promote(
     project = get_project(tx, named.project_id, lock=True)
     build = store.get_task(tx, named.build_id or named.id)
     _check_promotable(tx, build)
-    environment = load_document(tx, project.id, project.revision).environment(environment_name)
+    environment = current_document(tx, project).environment(environment_name)
     if queue_limit:
         check_queue_limit(tx, project, queue_limit)
     place = destination(tx, project, environment, subset)

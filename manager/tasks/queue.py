@@ -7,8 +7,9 @@ from pydantic import Field
 
 from manager.db.session import Transaction
 from manager.errors import Forbidden
-from manager.projects.git import CommitId, GitRef, GitSource, full_ref
-from manager.projects.store import get_project, load_document
+from manager.projects.document import ProjectDocument
+from manager.projects.git import CommitId, GitRef, full_ref
+from manager.projects.store import current_document, get_project
 from manager.resources.fleet import Needs
 from manager.tasks.creation import Trigger, check_queue_limit, create_task, destination, pending
 from manager.tasks.store import Task
@@ -29,9 +30,9 @@ def enqueue_build(
     tx: Transaction, reference: str | int, request: BuildRequest, trigger: Trigger, queue_limit: int
 ) -> Task:
     project = get_project(tx, reference, lock=True)
-    document = load_document(tx, project.id, project.revision)
+    document = current_document(tx, project)
     parameters = document.resolve_parameters(request.parameters)
-    ref, trusted = _ref_and_trust(document.git, request)
+    ref, trusted = _ref_and_trust(document, request)
     place: dict[str, Any] = {}
     if request.environment:
         environment = document.environment(request.environment)
@@ -56,25 +57,25 @@ def enqueue_build(
     )
 
 
-def retry_build(tx: Transaction, task: Task, username: str, queue_limit: int) -> Task:
+def retry_build(tx: Transaction, task: Task, username: str, is_maintainer: bool, queue_limit: int) -> Task:
     """The same commit and parameters, on the project as it is now."""
     project = get_project(tx, task.project_id)
-    declared = {parameter.name for parameter in load_document(tx, project.id, project.revision).parameters}
+    declared = {parameter.name for parameter in current_document(tx, project).parameters}
     request = BuildRequest.model_construct(
         ref=task.ref,
         commit=task.commit_id,
         parameters={name: value for name, value in json.loads(task.parameters).items() if name in declared},
         environment=task.environment,
-        priority=task.priority,
-        trust_by_ref=not task.trusted,
+        priority=task.priority if is_maintainer else 0,
+        trust_by_ref=not (task.trusted and is_maintainer),
     )
     return enqueue_build(tx, task.project_id, request, Trigger("retry", username), queue_limit)
 
 
-def _ref_and_trust(git: GitSource, request: BuildRequest) -> tuple[str | None, bool]:
-    ref = request.ref or git.default_ref
+def _ref_and_trust(document: ProjectDocument, request: BuildRequest) -> tuple[str | None, bool]:
+    ref = request.ref or document.git.default_ref
     if not request.trust_by_ref:
         return ref, True
     # The agent would let a bare name fall back to a tag, which must not inherit the branch's trust.
     pinned = ref and full_ref(ref)
-    return (pinned, True) if git.trusts(pinned) else (ref, False)
+    return (pinned, True) if document.trusts(pinned) else (ref, False)

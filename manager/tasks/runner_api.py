@@ -2,32 +2,36 @@
 
 import re
 
-from flask import Blueprint, Response, request
+from flask import Response, request
 
+from manager.auth.access import Access
 from manager.errors import NotFound
+from manager.routes.declare import Routes
 from manager.runners.identity import runner_call
 from manager.tasks import artifacts
 from manager.tasks.ownership import working_task
 from manager.tasks.reports import take_reports
 from manager.web.inputs import body_blocks
-from manager.web.replies import download, no_content, reply
+from manager.web.replies import download
 from manager.web.services import services
 from shared.protocol import SHA256_HEADER, Cancellations, FromRunner, Reports, Upload
 from shared.units import MEGABYTE
 from shared.validation import Invalid
 
-blueprint = Blueprint("runner_tasks", __name__, url_prefix="/api/agent/tasks/<id:task_id>")
+routes = Routes("runner_tasks", "/api/agent/tasks/<id:task_id>")
 
 
-@blueprint.post("/reports")
-def post_reports(task_id: int) -> Response:
+@routes.post("/reports", Access.RUNNER, takes=Reports)
+def post_reports(task_id: int) -> Cancellations:
+    """Send numbered reports: log lines, status, tests and progress."""
     runner, batch = runner_call(Reports)
     should_stop = services().db.write(take_reports, runner, task_id, batch)
-    return reply(Cancellations(canceled=[task_id] if should_stop else []))
+    return Cancellations(canceled=[task_id] if should_stop else [])
 
 
-@blueprint.put("/archives/<id:seq>")
-def upload_archive(task_id: int, seq: int) -> Response:
+@routes.put("/archives/<id:seq>", Access.RUNNER, asks=Upload)
+def upload_archive(task_id: int, seq: int) -> None:
+    """Upload an archive as the body, with its hash in X-Content-Sha256."""
     manager = services()
     runner, upload = runner_call(Upload)
     task = manager.db.read(working_task, runner, task_id, "run_task")
@@ -38,11 +42,11 @@ def upload_archive(task_id: int, seq: int) -> Response:
     artifacts.receive(
         manager, task, seq, upload, sha256, body_blocks(limit, "Pack less, or raise storage.maxArtifactMegabytes.")
     )
-    return no_content()
 
 
-@blueprint.get("/archives/<id:seq>")
+@routes.get("/archives/<id:seq>", Access.RUNNER, asks=FromRunner, media="application/gzip", other_statuses=(206, 304))
 def download_archive(task_id: int, seq: int) -> Response:
+    """Download an archive. It takes Range."""
     manager = services()
     runner, _ = runner_call(FromRunner)
     task = manager.db.read(working_task, runner, task_id, "run_deploy" if runner.kind == "node" else "run_task")

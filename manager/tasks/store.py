@@ -1,10 +1,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from manager.auth.grants import granted_to
+from manager.auth.store import User
 from manager.db.session import Reader, Transaction, columns, marks
-from manager.errors import NotFound
+from manager.errors import no_such_task
 
 TaskStatus = Literal["waiting", "queued", "running", "success", "failed", "canceled"]
+TaskKind = Literal["build", "deploy", "restart"]
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class Task:
     project_id: int
     revision: int
     number: int
-    kind: str
+    kind: TaskKind
     status: TaskStatus
     priority: int
     trusted: int
@@ -67,16 +70,16 @@ def find_task(db: Reader, task_id: int, lock: bool = False) -> Task | None:
 def get_task(db: Reader, task_id: int, lock: bool = False) -> Task:
     if task := find_task(db, task_id, lock):
         return task
-    raise NotFound(f"There is no task {task_id}. GET /api/tasks or `cicd status` lists them.")
+    raise no_such_task(task_id)
 
 
 def list_tasks(
-    db: Reader, project_id: int | None, status: TaskStatus | None, kind: str | None, limit: int, offset: int
+    db: Reader, within: int | User, status: TaskStatus | None, kind: str | None, limit: int, offset: int
 ) -> tuple[list[Task], int]:
-    """Newest first, and how many there are in all."""
-    conditions = (
-        ["project_id = ?" if project_id else _VISIBLE] + ["status = ?"] * bool(status) + ["kind = ?"] * bool(kind)
-    )
+    """Of one project, or of all that a user may see. Newest first, and how many there are in all."""
+    project_id = within if isinstance(within, int) else None
+    conditions = ["project_id = ?"] if isinstance(within, int) else [_VISIBLE, granted_to(within, "project_id")]
+    conditions += ["status = ?"] * bool(status) + ["kind = ?"] * bool(kind)
     values: list[Any] = [value for value in (project_id, status, kind) if value]
     where = f"WHERE {' AND '.join(conditions)}"
     order = "number" if project_id and not status else "id"  # the same order, by the index that fits

@@ -1,7 +1,7 @@
 """A task's log as plain text, and the task as server-sent events. Neither holds a connection while it sends."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from socket import socket
 from typing import Any
 
@@ -14,7 +14,7 @@ from manager.db.wakeups import task_topic
 from manager.errors import ApiError
 from manager.tasks import logs, store
 from manager.tasks.store import Task
-from manager.tasks.view import describe_tasks
+from manager.tasks.view import TaskView, describe_tasks
 from manager.web.parking import park
 from manager.web.services import Services
 
@@ -23,7 +23,7 @@ _RECHECK_SECONDS = 2
 _LINES_PER_EVENT = 10_000
 
 
-def plain_text(db: Database, task: Task) -> Iterator[bytes]:
+def plain_text(db: Database, task: Task, check_access: Callable[[], None]) -> Iterator[bytes]:
     """The lines that were stored when the task was read."""
     after = 0
     while after < task.log_lines and (chunks := db.read(logs.chunks_after, task.id, after)):
@@ -31,12 +31,15 @@ def plain_text(db: Database, task: Task) -> Iterator[bytes]:
             yield chunk.text()
             gevent.sleep(0)
         after = chunks[-1].last_seq
+        check_access()
 
 
-def events(services: Services, task_id: int, after: int, client: socket | None) -> Iterator[bytes]:
+def events(
+    services: Services, task_id: int, after: int, client: socket | None, check_access: Callable[[], None]
+) -> Iterator[bytes]:
     """If the stream stops without `end`, the client reconnects with Last-Event-ID."""
 
-    def look(db: Reader) -> tuple[Task, dict[str, Any], list[dict[str, Any]]]:
+    def look(db: Reader) -> tuple[Task, TaskView, list[logs.LineView]]:
         task = store.get_task(db, task_id)
         lines = logs.read_lines(db, task_id, after, _LINES_PER_EVENT) if task.log_lines > after else []
         return task, describe_tasks(db, [task], services.config.agent)[0], lines
@@ -48,6 +51,7 @@ def events(services: Services, task_id: int, after: int, client: socket | None) 
         while True:
             try:
                 task, description, lines = services.db.read(look)
+                check_access()
             except ApiError:
                 return  # the next attempt gets this as a proper error reply
             if lines:

@@ -3,17 +3,73 @@
 import json
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from manager.config import AgentConfig
 from manager.db.session import Reader
 from manager.resources.fleet import Needs, Wait, load_fleet
 from manager.tasks import store
-from manager.tasks.store import Task
+from manager.tasks.store import Task, TaskKind, TaskStatus
 from manager.web.replies import rfc3339
 
 Waiting = tuple[str | None, str | None]  # queueReason and message
 
 
-def describe_tasks(db: Reader, tasks: list[Task], config: AgentConfig) -> list[dict[str, Any]]:
+class _Timed(TypedDict):
+    name: str
+    status: str
+    startedAt: str | None
+    durationMs: int | None
+
+
+class StepView(_Timed):
+    exitCode: int | None
+
+
+class TaskTargetView(_Timed):
+    message: str | None
+
+
+class CaseCounts(TypedDict):
+    total: int
+    failed: int
+    skipped: int
+
+
+class TaskView(TypedDict):
+    id: int
+    number: int
+    projectId: int
+    projectName: str | None
+    kind: TaskKind
+    status: TaskStatus
+    phase: str | None
+    progress: int
+    message: str | None
+    reason: str | None
+    queueReason: str | None
+    priority: int
+    agentId: int | None
+    ref: str | None
+    commit: str | None
+    commitMessage: str | None
+    environment: str | None
+    buildId: int | None
+    buildNumber: int
+    parameters: dict[str, str]
+    trusted: bool
+    image: str | None
+    tests: CaseCounts
+    trigger: str
+    triggeredBy: str | None
+    createdAt: str | None
+    startedAt: str | None
+    finishedAt: str | None
+    steps: list[StepView]
+    targets: list[TaskTargetView]
+
+
+def describe_tasks(db: Reader, tasks: list[Task], config: AgentConfig) -> list[TaskView]:
     names = store.project_names(db, {task.project_id for task in tasks})
     queued = [task for task in tasks if task.status == "queued"]
     waiting = _why_waiting(db, queued, config) if queued else {}
@@ -38,7 +94,7 @@ def _why_waiting(db: Reader, queued: list[Task], config: AgentConfig) -> dict[in
     return waiting
 
 
-def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, Any]:
+def _describe(task: Task, project: str | None, waiting: Waiting) -> TaskView:
     queue_reason, message = waiting
     if task.status == "waiting":
         message = f"Waiting for approval: `cicd approve {task.id}`."
@@ -61,6 +117,7 @@ def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, An
         "commitMessage": task.commit_message,
         "environment": task.environment,
         "buildId": task.build_id,
+        "buildNumber": task.build_number,
         "parameters": json.loads(task.parameters),
         "trusted": bool(task.trusted),
         "image": task.image,
@@ -70,19 +127,15 @@ def _describe(task: Task, project: str | None, waiting: Waiting) -> dict[str, An
         "createdAt": rfc3339(task.created_at),
         "startedAt": rfc3339(task.started_at),
         "finishedAt": rfc3339(task.finished_at),
-        "steps": _timed(task.steps, "exitCode"),
-        "targets": _timed(task.targets, "message"),
+        "steps": [{**_timed(state), "exitCode": state.get("exitCode")} for state in json.loads(task.steps)],
+        "targets": [{**_timed(state), "message": state.get("message")} for state in json.loads(task.targets)],
     }
 
 
-def _timed(states: str, detail: str) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": state["name"],
-            "status": state["status"],
-            "startedAt": rfc3339(state.get("startedAt")),
-            "durationMs": state.get("durationMs"),
-            detail: state.get(detail),
-        }
-        for state in json.loads(states)
-    ]
+def _timed(state: dict[str, Any]) -> _Timed:
+    return {
+        "name": state["name"],
+        "status": state["status"],
+        "startedAt": rfc3339(state.get("startedAt")),
+        "durationMs": state.get("durationMs"),
+    }

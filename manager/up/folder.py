@@ -8,11 +8,10 @@ from pathlib import Path
 from manager import install
 from manager.auth import passwords
 from manager.auth import store as users
-from manager.auth.tokens import issue_token
-from manager.config import ADMIN, DEFAULT_PORT, ManagerConfig
+from manager.auth.tokens import hash_token, issue_token
+from manager.config import DEFAULT_PORT, ManagerConfig
 from manager.db.database import Database
 from manager.runners import admin as runners
-from manager.runners.identity import hash_token
 from manager.runners.store import find_by_token_hash, find_runner
 from manager.targets import admin as targets
 from manager.targets.store import TARGETS
@@ -70,9 +69,9 @@ class Folder:
                 self._prepare_runner(db, kind, url)
             if not db.read(TARGETS.find, LOCAL):
                 db.write(targets.save_target, None, targets.TargetDocument(name=LOCAL, mode="node", node_id=LOCAL))
-            admin = db.read(users.find_user_by_name, ADMIN)
+            admin = db.read(users.first_admin)
         if not admin:
-            raise UserError(f"The database has no user {ADMIN}.")
+            raise UserError("The database has no enabled admin.")
         return Access(url, issue_token(admin, config.auth.jwt_secret), password)
 
     def _prepare_runner(self, db: Database, kind: RunnerKind, url: str) -> None:

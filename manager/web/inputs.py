@@ -64,9 +64,8 @@ def json_body() -> dict[str, Any]:
     return parsed
 
 
-def body(model: type[Model], read_only: tuple[str, ...] = ()) -> Model:
-    """`read_only` fields are dropped, so that what a GET returned can be sent back."""
-    return validate(model, {key: value for key, value in json_body().items() if key not in read_only})
+def body(model: type[Model]) -> Model:
+    return validate(model, json_body())
 
 
 def query(model: type[Model]) -> Model:

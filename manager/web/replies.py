@@ -3,7 +3,6 @@
 import errno
 import logging
 import time
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import IO, Any
 from urllib.parse import quote
@@ -24,10 +23,6 @@ log = logging.getLogger(__name__)
 
 def reply(value: Any, status: int = 200) -> Response:
     return Response(to_json(value), status, content_type="application/json")
-
-
-def listing(items: Sequence[Any], total: int) -> Response:
-    return reply({"items": items, "total": total})
 
 
 def no_content() -> Response:
@@ -97,7 +92,7 @@ def _explain(error: Exception) -> Response:
     if isinstance(error, DatabaseUnavailable):
         log.warning("The database is not available: %s", error.cause)
     if isinstance(error, ApiError):
-        return _error(error.status, error.code, str(error))
+        return _error(error.status, error.code, str(error), **{"fields": error.fields} if error.fields else {})
     if isinstance(error, HTTPException):
         return _explain_http_error(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

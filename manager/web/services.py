@@ -1,36 +1,39 @@
 """What one manager process works with."""
 
-import time
+import copy
+from collections.abc import Callable
 
 from flask import current_app
 
 from manager.config import ManagerConfig
 from manager.db.database import Database
+from manager.db.session import Transaction
+from manager.db.wakeups import LEASE
 from manager.storage.stores import open_stores
-
-
-class Uptime:
-    """How long this process has been able to hear runners. Their silence before that proves nothing."""
-
-    def __init__(self) -> None:
-        self._since = time.monotonic()
-
-    def restart(self) -> None:
-        self._since = time.monotonic()
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._since
+from manager.web.instance import Instance, Uptime
 
 
 class Services:
     def __init__(self, config: ManagerConfig) -> None:
         self.config = config
-        self.db = Database(config.database.url, config.cluster.lease_seconds)
+        # A frozen process loses its sessions, and with them its locks, before a whole lease has passed.
+        self.db = Database(config.database.url, max(1, config.cluster.lease_seconds * 2 // 3))
         self.stores = open_stores(config)
-        self.uptime = Uptime()
+        self.instance = Instance.of(config)
+        self.uptime = Uptime(2 * min(5, config.agent.heartbeat_seconds) + 1)
+        self.cached_roles: dict[tuple[int, int], tuple[str | None, float]] = {}
         self.stopping = False  # `ready` fails, but requests are still served
         self.closing = False  # parked requests end
+
+    def fenced(self, fence: Callable[[Transaction], None]) -> "Services":
+        """The same services, but every transaction begins with the fence."""
+        view = copy.copy(self)
+        view.db = self.db.fenced(fence)
+        return view
+
+    def begin_stopping(self) -> None:
+        self.stopping = True
+        self.db.wakeups.wake([LEASE])
 
     def close_waiters(self) -> None:
         self.closing = True

@@ -150,7 +150,7 @@ def test_what_get_returns_can_be_put_back_and_survives_renaming_a_target(manager
 
 
 def test_every_route_but_the_public_ones_needs_a_token(api):
-    public = {"/", "/api/health", "/api/ready", "/api/auth/login"}
+    public = {"/", "/api/health", "/api/ready", "/api/auth/login", "/api/openapi.json"}
     for rule in api.app.url_map.iter_rules():
         path = rule.build(dict.fromkeys(rule.arguments, 1))[1]
         for method in rule.methods - {"HEAD"}:

@@ -22,7 +22,8 @@ class Manager:
         self.services = self.app.extensions["cicd"]
         self.db = self.services.db
         migrate(self.db)
-        self.db.write(users.insert_admin, "admin", "no password")
+        if not self.db.read(users.has_users):  # a second instance finds one
+            self.db.write(users.insert_admin, "admin", "no password")
         self.token = issue_token(self.db.read(users.find_user_by_name, "admin"), SECRETS["jwtSecret"])
         self.http = self.app.test_client()
 
@@ -65,12 +66,17 @@ class Manager:
     def pass_time(self, seconds, manager_was_up=True):
         """Moves the stored times back, which is the same as the database's clock moving on."""
         shifted = {"agent": ("online_at", "last_heartbeat_at"), "artifact": ("created_at",)}
+        shifted |= {"cluster_leader": ("expire_at",), "cluster_instance": ("started_at", "last_heartbeat_at")}
+        shifted |= {"outbox_message": ("due_at", "created_at"), "sign_in_failure": ("last_failure_at",)}
+        shifted["api_token"] = ("expires_at",)
         shifted["agent_command"] = ("offer_at", "created_at", "progress_at")
         for table, names in shifted.items():
             assignments = ", ".join(f"{name} = {name} - {int(seconds * 1000)}" for name in names)
             self.db.write(lambda tx, sql=f"UPDATE {table} SET {assignments}": tx.execute(sql))
         uptime = self.services.uptime
-        uptime._since = uptime._since - seconds if manager_was_up else time.monotonic()
+        uptime._since -= seconds
+        uptime._confirmed_at = time.monotonic() - (0 if manager_was_up else seconds)
+        uptime.confirm()
 
 
 class Runner:

@@ -1,0 +1,60 @@
+"""An environment as the API shows it."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+from manager.db.session import Reader
+from manager.deploys import record
+from manager.deploys.record import TargetRecord
+from manager.projects.document import Environment
+from manager.projects.store import find_environment_id
+from manager.targets.store import TARGETS
+from manager.tasks.store import get_task
+from manager.web.replies import rfc3339
+
+
+class PlacedView(TypedDict):
+    id: int
+    name: str | None
+    state: Literal["live", "unknown", "none"]
+    release: str | None
+    taskId: int | None
+    buildId: int | None
+    buildNumber: int | None
+    commit: str | None
+    since: str | None
+
+
+class EnvironmentView(TypedDict):
+    name: str
+    approval: bool
+    targets: list[PlacedView]
+
+
+def describe_environment(db: Reader, project_id: int, environment: Environment) -> EnvironmentView:
+    environment_id = find_environment_id(db, project_id, environment.name)
+    records = record.records_of(db, environment_id)
+    ids = [int(placement.target) for placement in environment.targets]
+    names = TARGETS.names(db, ids)
+    return {
+        "name": environment.name,
+        "approval": environment.approval,
+        "targets": [_describe_target(db, each, names.get(each), records.get(each)) for each in ids],
+    }
+
+
+def _describe_target(db: Reader, target_id: int, name: str | None, entry: TargetRecord | None) -> PlacedView:
+    live = record.find_deployment(db, entry.deployment_id) if entry and not entry.pending else None
+    build = get_task(db, live.build_id) if live else None
+    return {
+        "id": target_id,
+        "name": name,
+        "state": "live" if live else "unknown" if entry and entry.pending else "none",
+        "release": live.release_name if live else None,
+        "taskId": live.origin_task_id if live else None,
+        "buildId": build.id if build else None,
+        "buildNumber": build.number if build else None,
+        "commit": build.commit_id if build else None,
+        "since": rfc3339(entry.updated_at) if entry else None,
+    }

@@ -1,0 +1,95 @@
+"""The background loops: a few that every process runs, and those that only the leader does."""
+
+import logging
+from collections.abc import Callable
+
+import gevent
+from gevent.pool import Group
+
+from manager.auth.lockout import forget_old_failures
+from manager.cluster import registry
+from manager.cluster.election import TICK_SECONDS, Election
+from manager.cluster.lease import LeaseLost
+from manager.db import wake_feed
+from manager.db.database import DatabaseUnavailable
+from manager.db.wakeups import DISPATCH, LEADING, LEASE, OUTBOX, runner_topic
+from manager.dispatch.dispatcher import dispatch_round
+from manager.dispatch.sweep import Sweeper
+from manager.errors import Unavailable
+from manager.notifications.sender import Sender, forget_old_messages
+from manager.runners.commands import remove_old_synchronous, runners_with_offers
+from manager.tasks.artifacts import remove_spent_relay_files
+from manager.tasks.purge import purge_deleted_projects
+from manager.web.services import Services
+
+log = logging.getLogger(__name__)
+
+_OFFER_CHECK_SECONDS = 2
+_PAUSE_AFTER_FAILURE_SECONDS = 0.5
+
+
+def start_loops(services: Services) -> Group:
+    db, config = services.db, services.config.agent
+    election, loops = Election(services), Group()
+
+    def everywhere(seconds: float, work: Callable[[], bool | None], *topics: str) -> None:
+        loops.spawn(_repeat, services, seconds, work, topics)
+
+    def as_leader(seconds: float, work: Callable[[Services], bool | None], *topics: str) -> None:
+        everywhere(seconds, lambda: work(election.leading) if election.leading else None, LEADING, *topics)
+
+    everywhere(min(TICK_SECONDS, services.config.cluster.lease_seconds / 6), election.tick, LEASE)
+    everywhere(registry.HEARTBEAT_SECONDS, lambda: db.write(registry.record_heartbeat, services), LEADING)
+    # Finds what a lost hint or a lost poll reply has left waiting.
+    everywhere(_OFFER_CHECK_SECONDS, lambda: db.wakeups.wake(map(runner_topic, db.read(runners_with_offers))))
+    everywhere(60, lambda: _remove_abandoned_uploads(services))  # on local storage, each instance has its own
+    if db.dialect.shared_between_processes:
+        everywhere(wake_feed.INTERVAL_SECONDS, wake_feed.WakeFeed(db).poll)
+
+    sweep_seconds = min(5, config.heartbeat_seconds)
+    as_leader(config.dispatch_interval_seconds, lambda leader: dispatch_round(leader.db, config), DISPATCH)
+    as_leader(sweep_seconds, lambda leader: Sweeper(leader).sweep())
+    as_leader(sweep_seconds, registry.alert_on_offline_instances)
+    as_leader(sweep_seconds, remove_spent_relay_files)
+    as_leader(sweep_seconds, purge_deleted_projects)
+    as_leader(1, Sender().send_due, OUTBOX)
+    as_leader(60, forget_old_messages)
+    as_leader(60, _forget)
+    return loops
+
+
+def _remove_abandoned_uploads(services: Services) -> None:
+    for store in services.stores.values():
+        store.remove_abandoned_uploads()
+
+
+def _forget(leader: Services) -> None:
+    registry.forget_offline_instances(leader)
+    for remove in (wake_feed.remove_old_events, remove_old_synchronous, forget_old_failures):
+        leader.db.write(remove)
+
+
+def _repeat(services: Services, seconds: float, work: Callable[[], bool | None], topics: tuple[str, ...]) -> None:
+    """`work` runs again at once if it returns True, else when a topic is woken or the time has passed."""
+    last_outage = None
+    with services.db.wakeups.subscribe(*topics) as woken:
+        while True:
+            woken.clear()
+            try:
+                if work():
+                    gevent.sleep(0.001)  # a shorter sleep would not let sockets be read
+                else:
+                    woken.wait(seconds)
+                last_outage = None
+                continue
+            except LeaseLost:
+                services.db.wakeups.wake([LEASE])
+            except Unavailable as error:
+                cause = error.cause if isinstance(error, DatabaseUnavailable) else str(error)
+                if cause != last_outage:
+                    log.warning("A background round must wait: %s", cause)
+                last_outage = cause
+            except Exception:
+                log.exception("A background round failed")
+                woken.wait(seconds)
+            gevent.sleep(_PAUSE_AFTER_FAILURE_SECONDS)

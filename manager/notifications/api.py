@@ -1,0 +1,3 @@
+from manager.routes.declare import Routes
+
+routes = Routes("notifications")

@@ -1,0 +1,44 @@
+"""What a project reaches outside itself. Only an admin may widen that."""
+
+from collections.abc import Iterator
+
+from manager.errors import Forbidden
+from manager.projects.document import ProjectDocument
+
+
+def admin_only(field: str, what: str) -> Forbidden:
+    problem = f"only an admin may {what}"
+    return Forbidden("forbidden", f"{field}: {problem}.", {field: problem})
+
+
+def check_no_wider(before: ProjectDocument, after: ProjectDocument) -> None:
+    """Both have ids for references. A credential is bound to its use, so it goes only to its own host."""
+    granted = {reach for _, _, reach in _reach(before)}
+    for field, what, reach in _reach(after):
+        if reach not in granted:
+            raise admin_only(field, what)
+
+
+def _reach(document: ProjectDocument) -> Iterator[tuple[str, str, tuple[object, ...]]]:
+    git = document.git
+    yield "git.url", "change the repository", ("url", git.url)
+    yield "git.keyScope", "change the key", ("key", git.key_scope)
+    if git.credential:
+        yield "git.credential", "change the login", ("login", git.credential)
+    for key, is_on in (("submodules", git.submodules), ("lfs", git.lfs)):
+        if is_on:
+            yield f"git.{key}", "turn this on, since it lets the repository name others to fetch", (key,)
+    if document.commit_status:
+        yield "commitStatus", "choose where statuses go", ("status", document.commit_status.model_dump_json())
+    for variable, credential in document.secrets.items():
+        yield f"secrets.{variable}", "give the project a secret", ("secret", credential)
+    for index, step in enumerate(document.steps):
+        if step.registry:
+            pushed = ("push", step.registry, str(step.image).partition(":")[0], step.credential)
+            yield f"steps[{index}].registry", "choose the registry, its login and the image's name", pushed
+    for index, environment in enumerate(document.environments):
+        for variable, credential in environment.secrets.items():
+            yield f"environments[{index}].secrets.{variable}", "give the project a secret", ("secret", credential)
+        for position, placement in enumerate(environment.targets):
+            place = ("target", environment.name, placement.target, placement.path or environment.path)
+            yield f"environments[{index}].targets[{position}]", "set an environment's targets and paths", place

@@ -1,0 +1,72 @@
+"""The five routes that every catalog has."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from manager.auth.access import Access
+from manager.db.references import Catalog
+from manager.db.session import Reader, Record, Transaction
+from manager.routes.changes import change
+from manager.routes.declare import Listing, Routes, listing
+from manager.web.inputs import Page
+from manager.web.services import services
+from shared.validation import Model, validate
+
+View = TypeVar("View", bound=Mapping[str, Any])
+
+
+@dataclass(frozen=True)
+class CatalogReads(Generic[View]):
+    list_all: Callable[[Page], Listing[View]]
+    get: Callable[[str], View]
+
+
+def add_catalog_routes(
+    routes: Routes,
+    catalog: Catalog[Record],
+    model: type[Model],
+    save: Callable[[Transaction, Record | None, Model], Record],
+    describe: Callable[[Reader, Record], View],
+    remove: Callable[[Transaction, str], Record] | None = None,
+) -> CatalogReads[View]:
+    """A PUT changes the fields that it has, and keeps the rest. Fields that are only shown are ignored in a body."""
+    noun, view = catalog.noun, describe.__annotations__["return"]
+    many, one = f"/{noun}s", f"/{noun}s/<reference>"
+    only_shown = view.__annotations__.keys() - {field.alias for field in model.model_fields.values()}
+
+    def write(tx: Transaction, reference: str | None, fields: dict[str, Any]) -> View:
+        stored = None if reference is None else catalog.get(tx, reference, lock=True)
+        fields = {**describe(tx, stored), **fields} if stored else fields
+        document = validate(model, {key: value for key, value in fields.items() if key not in only_shown})
+        return describe(tx, save(tx, stored, document))
+
+    @routes.get(many, Access.ADMIN, name=f"list_{noun}s", summary=f"List the {noun}s.", shows=Listing[view])  # type: ignore[valid-type]
+    def list_all(query: Page) -> Listing[View]:
+        def read(db: Reader) -> Listing[View]:
+            records, total = catalog.page(db, query.limit, query.offset)
+            return listing([describe(db, record) for record in records], total)
+
+        return services().db.read(read)
+
+    @routes.post(
+        many, Access.ADMIN, name=f"create_{noun}", summary=f"Create a {noun}.", takes=model, shows=view, status=201
+    )
+    def create(fields: dict[str, Any]) -> View:
+        return change(write, None, fields)
+
+    @routes.get(one, Access.ADMIN, name=f"get_{noun}", summary=f"Show a {noun}.", shows=view)
+    def get(reference: str) -> View:
+        return services().db.read(lambda db: describe(db, catalog.get(db, reference)))
+
+    @routes.put(
+        one, Access.ADMIN, name=f"change_{noun}", summary=f"Change fields of a {noun}.", takes=model, shows=view
+    )
+    def update(reference: str, fields: dict[str, Any]) -> View:
+        return change(write, reference, fields)
+
+    @routes.delete(one, Access.ADMIN, name=f"delete_{noun}", summary=f"Delete a {noun} that nothing uses.")
+    def delete(reference: str) -> None:
+        change(remove or catalog.delete, reference)
+
+    return CatalogReads(list_all, get)
