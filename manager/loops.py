@@ -16,6 +16,8 @@ from manager.db.wakeups import DISPATCH, LEADING, LEASE, OUTBOX, runner_topic
 from manager.dispatch.dispatcher import dispatch_round
 from manager.dispatch.sweep import Sweeper
 from manager.errors import Unavailable
+from manager.monitor.watch import watch_runners
+from manager.monitor.wiki import mirror_to_wiki
 from manager.notifications.sender import Sender, forget_old_messages
 from manager.runners.commands import remove_old_synchronous, runners_with_offers
 from manager.tasks.artifacts import remove_spent_relay_files
@@ -52,6 +54,8 @@ def start_loops(services: Services) -> Group:
     as_leader(sweep_seconds, registry.alert_on_offline_instances)
     as_leader(sweep_seconds, remove_spent_relay_files)
     as_leader(sweep_seconds, purge_deleted_projects)
+    as_leader(sweep_seconds, watch_runners)
+    as_leader(sweep_seconds, mirror_to_wiki)
     as_leader(1, Sender().send_due, OUTBOX)
     as_leader(60, forget_old_messages)
     as_leader(60, _forget)
