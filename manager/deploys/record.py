@@ -60,6 +60,31 @@ def good_deployment_before(db: Reader, environment_id: int, turn: int) -> Deploy
     return db.record(Deployment, sql, environment_id, turn)
 
 
+def newest_good_deployments(db: Reader, environment_id: int, target_id: int, count: int) -> list[Deployment]:
+    sql = f"{_DEPLOYMENTS} WHERE environment_id = ? AND target_id = ? AND was_live = 1 ORDER BY id DESC LIMIT ?"
+    return db.records(Deployment, sql, environment_id, target_id, count)
+
+
+def deployments_of_origin(db: Reader, environment_id: int | None, task_id: int) -> list[Deployment]:
+    sql = f"{_DEPLOYMENTS} WHERE environment_id = ? AND origin_task_id = ?"
+    return db.records(Deployment, sql, environment_id, task_id)
+
+
+def forget_deployments_of(tx: Transaction, task_id: int, environment_id: int | None) -> None:
+    """Those that the task built or first landed. Rollbacks then pass over them, and never meet a removed task."""
+    ids = {each.id for each in deployments_of_origin(tx, environment_id, task_id)}
+    for deployment_id in ids.union(tx.column("SELECT id FROM deployment WHERE build_id = ?", task_id)):
+        before_id = tx.value("SELECT before_id FROM deployment WHERE id = ?", deployment_id)
+        tx.execute("UPDATE deployment SET before_id = ? WHERE before_id = ?", before_id, deployment_id)
+        tx.execute("DELETE FROM deployment WHERE id = ?", deployment_id)
+
+
+def mark_all_unknown(tx: Transaction) -> None:
+    """After a restore. No late result answers this mark, and a record that was certain puts no deploy in doubt."""
+    tx.execute("UPDATE target_record SET turn = 0 WHERE pending IS NULL")
+    tx.execute("UPDATE target_record SET pending = 'restored', updated_at = NOW_MS()")
+
+
 def begin_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, release: Release) -> None:
     """Safe to repeat."""
     key = (task.environment_id, target_id)

@@ -1,0 +1,140 @@
+"""Removes tasks that ended more than `agent.taskRetentionDays` ago, except those that something still needs.
+
+A task is given up under its project's row lock, which promotion and rollback take too. From then on it cannot be
+deployed, so its files, its log and at last its row can go at leisure.
+"""
+
+import random
+import time
+from contextlib import suppress
+
+import gevent
+
+from manager.db.session import Reader, Transaction, marks
+from manager.deploys import record
+from manager.deploys.record import Deployment
+from manager.errors import NotFound
+from manager.projects.store import Project, get_project, load_document
+from manager.storage.errors import StorageUnavailable
+from manager.tasks.purge import purge_task
+from manager.web.services import Services
+
+_PROJECTS_PER_ROUND = 200
+_TASKS_PER_ROUND = 2000
+_SECONDS_PER_ROUND = 15
+_BATCH = 25
+_DAY_MS = 86_400_000
+_REVISION_GRACE_MS = 60_000
+
+
+def apply_retention(services: Services) -> int:
+    """One bounded round. Returns how many tasks it removed."""
+    db, days = services.db, services.config.agent.task_retention_days
+    if not days:
+        return 0
+    deadline = time.monotonic() + _SECONDS_PER_ROUND
+    before = max(0, db.read(lambda reader: reader.now()) - days * _DAY_MS)
+    project_ids = db.read(lambda reader: reader.column("SELECT id FROM project WHERE name IS NOT NULL"))
+    removed = 0
+    # In a new order each time, so that no project waits behind another's backlog.
+    for project_id in random.sample(project_ids, min(len(project_ids), _PROJECTS_PER_ROUND)):
+        # The project was deleted, or S3 is down. What was given up is found again later.
+        with suppress(NotFound, StorageUnavailable):
+            while db.read(_expired_tasks, project_id, before):  # looking takes no lock
+                for task_id in db.write(_give_up_tasks, project_id, before):
+                    purge_task(services, task_id)
+                    removed += 1
+                    if removed >= _TASKS_PER_ROUND or time.monotonic() > deadline:
+                        return removed
+            if db.read(_unused_revisions, project_id):
+                db.write(_drop_revisions, project_id)
+        if time.monotonic() > deadline:
+            break
+        gevent.sleep(0)
+    return removed
+
+
+def _give_up_tasks(tx: Transaction, project_id: int, before: int) -> list[int]:
+    get_project(tx, project_id, lock=True)
+    task_ids = _expired_tasks(tx, project_id, before)
+    among = f"IN ({marks(task_ids)})"
+    tx.execute(f"UPDATE task SET archives_lost = 1 WHERE id {among}", *task_ids)
+    tx.execute(f"DELETE FROM artifact WHERE task_id {among}", *task_ids)
+    for task in tx.rows(f"SELECT id, environment_id FROM task WHERE id {among}", *task_ids):
+        record.forget_deployments_of(tx, task["id"], task["environment_id"])
+    return task_ids
+
+
+def _expired_tasks(db: Reader, project_id: int, before: int) -> list[int]:
+    """The oldest few."""
+    sql = "SELECT id FROM task WHERE project_id = ? AND finished_at < ? ORDER BY finished_at LIMIT ?"
+    if not db.column(sql, project_id, before, 1):
+        return []
+    needed = _needed_tasks(db, get_project(db, project_id))
+    oldest = db.column(sql, project_id, before, len(needed) + _BATCH)
+    return [task_id for task_id in oldest if task_id not in needed][:_BATCH]
+
+
+def _needed_tasks(db: Reader, project: Project) -> set[int | None]:
+    # These come first: a deploy that ends while we read has by then made its release the live one.
+    unfinished = db.rows(
+        "SELECT build_id, origin_id, environment_id FROM task"
+        " WHERE project_id = ? AND status IN ('waiting', 'queued', 'running')",
+        project.id,
+    )
+    needed: set[int | None] = {task[key] for task in unfinished for key in ("build_id", "origin_id")}
+    releases: list[Deployment] = []
+    for environment_id, origin_id in {(task["environment_id"], task["origin_id"]) for task in unfinished}:
+        for goal in record.deployments_of_origin(db, environment_id, origin_id) if origin_id else []:
+            releases += _with_the_way_back(db, goal)
+
+    latest = "SELECT id FROM task WHERE project_id = ? AND status = 'success' AND kind = 'build'"
+    for also in ("", " AND trusted = 1"):  # a fork's build cannot be deployed, so it must not displace one that can
+        needed.add(db.value(f"{latest}{also} ORDER BY id DESC LIMIT 1", project.id))
+
+    keep = {each.name: each.keep for each in load_document(db, project.id, project.revision).environments}
+    for environment in db.rows("SELECT id, name FROM environment WHERE project_id = ?", project.id):
+        for entry in record.records_of(db, environment["id"]).values():
+            count = keep.get(environment["name"], 1)
+            releases += record.newest_good_deployments(db, environment["id"], entry.target_id, count)
+            releases += _with_the_way_back(db, record.find_deployment(db, entry.deployment_id))
+            if entry.pending and entry.turn:  # a rollback must know which change is in doubt, and it may be what runs
+                sql = "SELECT id, origin_id, build_id FROM task WHERE environment_id = ? AND turn = ?"
+                needed.update((db.row(sql, environment["id"], entry.turn) or {}).values())
+    return needed | {task_id for each in releases for task_id in (each.origin_task_id, each.build_id)}
+
+
+def _with_the_way_back(db: Reader, live: Deployment | None) -> list[Deployment]:
+    """A release, the one before it, and the last other build, which is as far as a rollback from it may go."""
+    if not live:
+        return []
+    before = other = record.find_deployment(db, live.before_id)
+    while other and other.build_id == live.build_id:
+        if _revision(db, other) != _revision(db, live):
+            break
+        other = record.find_deployment(db, other.before_id)
+    return [each for each in (live, before, other) if each]
+
+
+def _revision(db: Reader, deployment: Deployment) -> int | None:
+    revision: int | None = db.value("SELECT revision FROM task WHERE id = ?", deployment.origin_task_id)
+    return revision
+
+
+def _unused_revisions(db: Reader, project_id: int) -> list[int]:
+    project = get_project(db, project_id)
+    # A request that read the project just before it changed is about to load the revision before.
+    below = project.revision - (project.updated_at > db.now() - _REVISION_GRACE_MS)
+    return db.column(
+        "SELECT revision FROM project_revision AS old WHERE project_id = ? AND revision < ? AND NOT EXISTS"
+        " (SELECT 1 FROM task WHERE task.project_id = old.project_id AND task.revision = old.revision) LIMIT 200",
+        project_id,
+        below,
+    )
+
+
+def _drop_revisions(tx: Transaction, project_id: int) -> None:
+    get_project(tx, project_id, lock=True)
+    unused = _unused_revisions(tx, project_id)
+    sql = f"DELETE FROM project_revision WHERE project_id = ? AND revision IN ({marks(unused)})"
+    tx.execute(sql, project_id, *unused)
