@@ -1,6 +1,8 @@
 """The `cicd-manager` command. Each command imports what it needs, so that `run` reaches gunicorn quickly."""
 
+import logging
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,11 +12,16 @@ from manager.config import ADMIN, CONFIG_VARIABLE, DEFAULT_PORT, default_config_
 from shared.commands import Commands, config_option, config_path
 from shared.errors import UserError
 from shared.host import PACKAGE_ROOT
+from shared.units import format_bytes
 from shared.version import VERSION
 
 
 def _config_path() -> Path:
     return config_path(str(default_config_path()))
+
+
+def _warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
 
 
 @click.group(cls=Commands)
@@ -76,6 +83,74 @@ def migrate() -> None:
     click.echo(f"The database {config.database.url} is up to date.")
     if password:
         click.echo(f"Created the user {ADMIN} with the password {password} (shown only this once).")
+    if advice := install.advice_on_stranded_artifacts(config):
+        _warn(advice)
+
+
+@main.command()
+@config_option
+def check() -> None:
+    """Say why the manager cannot start or work. Changes nothing, and exits 1 on a problem."""
+    from manager.check import examine
+    from shared.runner.check import show
+
+    logging.disable()  # the findings say it all
+    sys.exit(0 if show(examine(_config_path())) else 1)
+
+
+@main.command()
+@config_option
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--include-s3", is_flag=True, help="Also copy the artifacts that are in S3.")
+def backup(file: Path, include_s3: bool) -> None:
+    """Write the database and the local artifacts to one file. The manager may be running."""
+    from manager.backup.create import back_up
+
+    config = load_manager_config(_config_path())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the unfinished file is removed
+    done = back_up(config, file, include_s3)
+    click.echo(f"Wrote {file} ({format_bytes(file.stat().st_size)}): {done.rows:,} rows, {done.artifacts:,} artifacts.")
+    if done.absent and config.storage.artifact == "s3" and not include_s3:
+        click.echo(f"{done.absent:,} artifacts stay in S3. Back the bucket up too, or use --include-s3.")
+    elif done.absent:
+        _warn(f"{done.absent:,} artifacts are missing or damaged in the store, such as {done.first_absent}.")
+    click.echo("A restore needs this config's auth.encryptKey, which is not in the file.")
+
+
+@main.command()
+@config_option
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Load a backup into an empty database, SQLite or MySQL, and into the configured storage."""
+    from manager.backup import restore as restoring
+    from manager.web.replies import rfc3339
+
+    config = load_manager_config(_config_path())
+    done = restoring.restore(config, file)
+    click.echo(
+        f"Restored the backup of {rfc3339(done.taken_at)} into {config.database.url}: {done.rows:,} rows, "
+        f"{done.artifacts:,} artifacts. {done.canceled:,} unfinished tasks were canceled. "
+        "What each target runs is unknown until its next deploy, rollback or restart."
+    )
+    if done.absent:
+        _warn(f"{done.absent:,} artifacts are not in the backup. They work only if the configured storage has them.")
+    if done.unknown:
+        _warn(f"Left out, as no part of the manager's schema: {', '.join(done.unknown)}.")
+
+
+@main.command()
+@config_option
+def move_artifacts() -> None:
+    """After a change of storage.artifact, bring the earlier artifacts over. The manager may be running."""
+    from manager import install
+    from manager.backup import files
+
+    config = load_manager_config(_config_path())
+    with install.open_database(config) as db, install.explaining_storage():
+        moved, damaged = files.move_artifacts(db, config)
+    click.echo(f"Moved {moved:,} artifacts to {config.storage.artifact} storage.")
+    if damaged:
+        raise UserError(f"{damaged:,} artifacts do not match their SHA-256, and were left where they are.")
 
 
 @main.command()

@@ -14,8 +14,9 @@ from manager.auth import store as users
 from manager.config import ADMIN, AuthConfig, ManagerConfig
 from manager.db.database import Database, DatabaseUnavailable
 from manager.db.migrate import migrate
-from manager.db.session import Duplicate, Transaction
+from manager.db.session import Duplicate, Reader, Transaction
 from manager.storage.errors import StorageMisconfigured, StorageUnavailable
+from manager.storage.local import LocalStore
 from manager.storage.stores import open_stores
 from shared.errors import SetupError, UserError
 from shared.private import write_private_file
@@ -31,10 +32,17 @@ def write_new_config(path: Path, port: int) -> None:
 
 @contextmanager
 def open_database(config: ManagerConfig) -> Iterator[Database]:
-    """For commands: a migrated database, whose outages are reported as a message."""
-    db = Database(config.database.url, session_timeout_seconds=3600)  # a migration may take long
-    try:
+    """For commands: a migrated database."""
+    with connect(config) as db:
         migrate(db)
+        yield db
+
+
+@contextmanager
+def connect(config: ManagerConfig, timeout_seconds: int = 86_400) -> Iterator[Database]:
+    """The database as it is, with outages reported as a message. A migration or a restore may take long."""
+    db = Database(config.database.url, session_timeout_seconds=timeout_seconds)
+    try:
         yield db
     except DatabaseUnavailable as error:
         raise UserError(
@@ -43,6 +51,14 @@ def open_database(config: ManagerConfig) -> Iterator[Database]:
         ) from None
     finally:
         db.close()
+
+
+@contextmanager
+def explaining_storage() -> Iterator[None]:
+    try:
+        yield
+    except StorageUnavailable as error:
+        raise UserError(error.details) from None
 
 
 def prepare(db: Database, config: ManagerConfig, password: str | None = None) -> str | None:
@@ -72,21 +88,38 @@ def _prepare_stores(config: ManagerConfig) -> None:
             pass  # the store has logged it; all that needs no file works meanwhile
 
 
+def advice_on_stranded_artifacts(config: ManagerConfig) -> str | None:
+    if config.storage.artifact == "local" or not LocalStore(config.storage.dir).has_files():
+        return None
+    return (
+        f"storage.artifact is s3, but {config.storage.dir} still holds artifacts, which can be neither downloaded "
+        "nor deployed. Run `cicd-manager move-artifacts`, then delete that folder."
+    )
+
+
 def check_password(password: str, origin: str) -> str:
     if not passwords.MIN_CHARACTERS <= len(password) <= passwords.MAX_CHARACTERS:
         raise SetupError(f"{origin} must have {passwords.MIN_CHARACTERS} to {passwords.MAX_CHARACTERS} characters.")
     return password
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hmac.new(secret.encode(), b"cicd installation check", hashlib.sha256).hexdigest()
 
 
+def _digests(auth: AuthConfig) -> dict[str, str]:
+    return {"jwt_secret_check": digest_of(auth.jwt_secret), "encrypt_key_check": digest_of(auth.encrypt_key)}
+
+
 def _check_secrets(tx: Transaction, auth: AuthConfig) -> None:
-    ours = {"jwt_secret_check": _digest(auth.jwt_secret), "encrypt_key_check": _digest(auth.encrypt_key)}
     with suppress(Duplicate):
-        tx.insert("installation", id=1, **ours)
-    stored = tx.row("SELECT jwt_secret_check, encrypt_key_check FROM installation") or ours
+        tx.insert("installation", id=1, **_digests(auth))
+    compare_secrets(tx, auth)
+
+
+def compare_secrets(db: Reader, auth: AuthConfig) -> None:
+    ours = _digests(auth)
+    stored = db.row("SELECT jwt_secret_check, encrypt_key_check FROM installation") or ours
     if stored["encrypt_key_check"] != ours["encrypt_key_check"]:
         raise SetupError(
             "auth.encryptKey differs from the one that this database was set up with. Use the original key."
@@ -99,5 +132,5 @@ def _check_secrets(tx: Transaction, auth: AuthConfig) -> None:
 
 
 def adopt_jwt_secret(tx: Transaction, auth: AuthConfig) -> None:
-    tx.update("installation", 1, jwt_secret_check=_digest(auth.jwt_secret))
+    tx.update("installation", 1, jwt_secret_check=digest_of(auth.jwt_secret))
     _check_secrets(tx, auth)

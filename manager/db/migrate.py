@@ -2,15 +2,20 @@
 
 import re
 import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 
 from manager.db.database import Database, DatabaseUnavailable
-from manager.db.dialect import Dialect, Fault, LockTimeout
-from manager.db.session import NOW, Transaction
+from manager.db.dialect import Fault, LockTimeout
+from manager.db.schema import Schema, schema_of
+from manager.db.session import NOW
+from shared.errors import SetupError
 
+LEDGER = "schema_migration"
+UNFINISHED_RESTORE = "unfinished_restore"  # a table that exists from a restore's first step to its last
 _WAIT_FOR_OTHER_SECONDS = 600
-_LEDGER = "CREATE TABLE IF NOT EXISTS schema_migration (version INT PRIMARY KEY, applied_at BIGINT NOT NULL)"
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,48 @@ def load_migrations() -> list[Migration]:
 
 def migrate(db: Database) -> list[str]:
     """Returns the names of the files that it applied."""
+    with exclusively(db) as schema:
+        _refuse_unfinished_restore(schema)
+        return apply_missing(schema)
+
+
+@contextmanager
+def exclusively(db: Database) -> Iterator[Schema]:
+    """Inside, no other process migrates or restores."""
     deadline = time.monotonic() + _WAIT_FOR_OTHER_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            with db.connection() as connection, db.dialect.named_lock(connection, "cicd:migrate"):
-                return _apply_missing(Transaction(connection, db.dialect), db.dialect)
-        except LockTimeout:
-            continue
-    raise DatabaseUnavailable("another instance has been migrating it for too long")
+    with db.connection() as connection, ExitStack() as stack:
+        while time.monotonic() < deadline:
+            with suppress(LockTimeout):
+                stack.enter_context(db.dialect.named_lock(connection, "cicd:migrate"))
+                break
+        else:
+            raise DatabaseUnavailable("another instance has been migrating or restoring it for too long")
+        yield schema_of(connection, db.dialect)
 
 
-def _apply_missing(session: Transaction, dialect: Dialect) -> list[str]:
-    session.execute(_LEDGER)
-    applied = session.column("SELECT version FROM schema_migration")
-    missing = [migration for migration in load_migrations() if migration.version not in applied]
+def _refuse_unfinished_restore(schema: Schema) -> None:
+    if UNFINISHED_RESTORE in schema.tables():
+        raise SetupError(
+            "A restore into this database has not finished. If it was interrupted, run `cicd-manager restore` again."
+        )
+
+
+def applied_versions(schema: Schema) -> list[int]:
+    _refuse_unfinished_restore(schema)
+    return _read_ledger(schema) if LEDGER in schema.tables() else []
+
+
+def _read_ledger(schema: Schema) -> list[int]:
+    return schema.session.column(f"SELECT version FROM {LEDGER} ORDER BY version")
+
+
+def apply_missing(schema: Schema, only: Collection[int] | None = None) -> list[str]:
+    """`only` makes the schema of an earlier release."""
+    session, dialect = schema.session, schema.dialect
+    session.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (version INT PRIMARY KEY, applied_at BIGINT NOT NULL)")
+    applied = _read_ledger(schema)
+    wanted = [migration for migration in load_migrations() if only is None or migration.version in only]
+    missing = [migration for migration in wanted if migration.version not in applied]
     for migration in missing:
         for statement in migration.statements:
             try:
@@ -53,5 +86,5 @@ def _apply_missing(session: Transaction, dialect: Dialect) -> list[str]:
             except dialect.errors as error:
                 if dialect.classify(error) is not Fault.ALREADY_DONE:
                     raise
-        session.insert("schema_migration", version=migration.version, applied_at=NOW)
+        session.insert(LEDGER, version=migration.version, applied_at=NOW)
     return [migration.name for migration in missing]

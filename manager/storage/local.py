@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -29,7 +29,7 @@ class LocalStore:
         try:
             with draft.open("wb") as file:
                 file.writelines(blocks)
-            in_thread(lambda: _publish(draft, self._folder / key))
+            in_thread(lambda: publish(draft, self._folder / key))
         finally:
             draft.unlink(missing_ok=True)
 
@@ -40,8 +40,8 @@ class LocalStore:
         with suppress(FileNotFoundError):  # another process is deleting it too
             in_thread(lambda: remove_tree(self._folder / prefix))
 
-    def keys(self) -> Iterator[str]:
-        return (path.relative_to(self._folder).as_posix() for path in self._folder.glob("[0-9]*/*.tar.gz"))
+    def has_files(self) -> bool:
+        return any(self._folder.glob("[0-9]*/*.tar.gz"))
 
     def remove_abandoned_uploads(self) -> None:
         for draft in self._incoming.glob("*"):
@@ -50,7 +50,7 @@ class LocalStore:
                     draft.unlink()
 
 
-def _publish(draft: Path, path: Path) -> None:
+def publish(draft: Path, path: Path) -> None:
     _sync(draft)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft.replace(path)

@@ -1,7 +1,6 @@
 """The artifact store and the relay store, as the config chooses them."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO, Protocol
 
 from manager.config import ManagerConfig, StoreKind
@@ -27,15 +26,15 @@ class Store(Protocol):
         """Removes what a killed process was putting."""
 
 
+def open_store(config: ManagerConfig, name: str, kind: StoreKind) -> Store:
+    folder, prefix = {"artifact": (config.storage.dir, "artifacts/"), "relay": (config.agent.relay_dir, "relay/")}[name]
+    if kind == "local":
+        return LocalStore(folder)
+    from manager.storage.s3 import S3Store  # the client costs 5 MB in every worker
+
+    return S3Store(config.storage, prefix)
+
+
 def open_stores(config: ManagerConfig) -> dict[str, Store]:
-    def open_store(kind: StoreKind, folder: Path, prefix: str) -> Store:
-        if kind == "local":
-            return LocalStore(folder)
-        from manager.storage.s3 import S3Store  # the client costs 5 MB in every worker
-
-        return S3Store(config.storage, prefix)
-
-    return {
-        "artifact": open_store(config.storage.artifact, config.storage.dir, "artifacts/"),
-        "relay": open_store(config.storage.relay, config.agent.relay_dir, "relay/"),
-    }
+    kinds = {"artifact": config.storage.artifact, "relay": config.storage.relay}
+    return {name: open_store(config, name, kind) for name, kind in kinds.items()}

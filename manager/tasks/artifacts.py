@@ -30,10 +30,10 @@ class StoredArchive:
 
     @property
     def key(self) -> str:
-        return _key(self.task_id, self.seq, self.sha256)
+        return archive_key(self.task_id, self.seq, self.sha256)
 
 
-def _key(task_id: int, seq: int, sha256: str) -> str:
+def archive_key(task_id: int, seq: int, sha256: str) -> str:
     # With the hash in it, a late or repeated upload can never replace the bytes that a row describes.
     return f"{task_id}/{seq}-{sha256}.tar.gz"
 
@@ -84,12 +84,12 @@ def receive(services: Services, task: Task, seq: int, upload: Upload, sha256: st
             created_at=NOW,
         )
 
-    services.stores[store].put(_key(task.id, seq, sha256), verified())
+    services.stores[store].put(archive_key(task.id, seq, sha256), verified())
     try:
         services.db.write(record)
     except Conflict:
         if all(archive.seq != seq for archive in services.db.read(archives_of, task.id)):
-            services.stores[store].delete(_key(task.id, seq, sha256))
+            services.stores[store].delete(archive_key(task.id, seq, sha256))
         raise
 
 

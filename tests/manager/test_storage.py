@@ -11,6 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manager import install
+from manager.backup.create import back_up
+from manager.backup.files import move_artifacts
+from manager.backup.restore import restore
 from manager.config import ManagerConfig
 from manager.storage import local, s3
 from manager.storage.errors import StorageUnavailable
@@ -19,6 +22,7 @@ from manager.tasks.artifacts import remove_spent_relay_files
 from shared.errors import SetupError
 from shared.units import MEGABYTE
 from shared.validation import Invalid, validate
+from tests.support.history import artifact, reopen
 from tests.support.in_process import Manager, refusal
 from tests.support.minio import MinioServer
 from tests.support.parts import wait_for
@@ -196,6 +200,31 @@ def test_a_wrong_setting_is_named(minio, start, setting):
     assert f"storage.s3.{setting}" in response.json["error"]["message"]
     with pytest.raises(SetupError, match=f"storage.s3.{setting}"):
         install.prepare(manager.db, manager.config)
+
+
+def test_artifacts_follow_a_change_of_storage(minio, start, tmp_path):
+    storage, manager = minio.new_storage(), start({})
+    manager.agent.upload(manager.build, b"early")
+    managers = [reopen(tmp_path, "sqlite:///cicd.db", storage=storage | {"artifact": kind}) for kind in ("s3", "local")]
+    on_s3, on_disk = managers
+    assert "move-artifacts" in artifact(on_s3, manager.build).json["error"]["message"]
+    assert "move-artifacts" in install.advice_on_stranded_artifacts(on_s3.config)
+
+    assert [move_artifacts(on_s3.db, on_s3.config) for _ in range(2)] == [(1, 0), (0, 0)]
+    assert artifact(on_s3, manager.build).data == b"early"
+    assert not install.advice_on_stranded_artifacts(on_s3.config)
+
+    assert back_up(on_s3.config, tmp_path / "backup").absent == 1
+    assert back_up(on_s3.config, tmp_path / "backup", include_s3=True).absent == 0
+    elsewhere = {"storage": minio.new_storage()}
+    restore(validate(ManagerConfig, {"auth": SECRETS} | elsewhere, tmp_path / "new"), tmp_path / "backup")
+    managers.append(reopen(tmp_path / "new", "sqlite:///data/cicd.db", **elsewhere))
+    assert artifact(managers[-1], manager.build).data == b"early"
+
+    assert move_artifacts(on_disk.db, on_disk.config) == (1, 0)
+    assert (artifact(on_disk, manager.build).data, minio.keys(storage)) == (b"early", [])
+    for each in managers:
+        each.db.close()
 
 
 def test_tls_to_a_plain_port_names_the_setting(minio, tmp_path):
