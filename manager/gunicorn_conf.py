@@ -29,6 +29,7 @@ graceful_timeout = 30
 timeout = 120
 preload_app = False
 control_socket_disable = True  # by default it is one path, shared by all of a user's instances
+forwarded_allow_ips = ""  # only server.trustedProxies says whose headers to believe
 loglevel = "warning"
 
 

@@ -12,20 +12,18 @@ from manager.web.services import services
 
 
 def serve_behind_proxy(app: Flask, config: ServerConfig) -> None:
-    inner: Any = app.wsgi_app
-    if proxies := config.trusted_proxies:
-        inner = ProxyFix(inner, proxies, proxies, proxies, x_prefix=proxies)
-    prefix = unquote(urlsplit(config.base_url).path, "latin-1")
+    inner = app.wsgi_app
+    configured_prefix = unquote(urlsplit(config.base_url).path, "latin-1")
+    proxies = config.trusted_proxies
 
     def under_prefix(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         """A proxy may strip the sub-path or pass it on, and runners may come directly."""
+        prefix = environ["SCRIPT_NAME"] = configured_prefix or environ.get("SCRIPT_NAME", "").rstrip("/")
         if f"{environ['PATH_INFO']}/".startswith(f"{prefix}/"):
             environ["PATH_INFO"] = environ["PATH_INFO"].removeprefix(prefix) or "/"
-        environ["SCRIPT_NAME"] = prefix
-        replied: Iterable[bytes] = inner(environ, start_response)
-        return replied
+        return inner(environ, start_response)
 
-    app.wsgi_app = under_prefix if prefix else inner  # type: ignore[method-assign]
+    app.wsgi_app = ProxyFix(under_prefix, proxies, proxies, proxies, x_prefix=proxies) if proxies else under_prefix  # type: ignore[method-assign]
 
 
 def public_url() -> str:
