@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Sourced by the other scripts: makes .venv in the checkout and installs the product into it.
 
-# install_product EXTRA: does nothing if setup.cfg is as it was at the last install.
+# install_product EXTRA [PIP-OPTION]: does nothing if setup.cfg is as it was at the last install.
 install_product() {
     if [ ! -x .venv/bin/pip ]; then
         python=${PYTHON:-python3}
@@ -13,7 +13,7 @@ install_product() {
     stamp=.venv/installed${1:+-$1}
     if ! cmp -s setup.cfg "$stamp"; then
         echo "Installing into .venv ..." >&2
-        .venv/bin/pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}" >.venv/install.log 2>&1 ||
+        .venv/bin/pip install --quiet --disable-pip-version-check ${2:+"$2"} --editable ".${1:+[$1]}" >.venv/install.log 2>&1 ||
             { cat .venv/install.log >&2 && exit 1; }
         cp setup.cfg "$stamp"
     fi
