@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.in_process import Manager  # noqa: E402
 from tests.support.mysql import MysqlServer  # noqa: E402
 from tests.support.proxy import FaultyProxy  # noqa: E402
+from tests.support.reuse import ReusedManager  # noqa: E402
 from tests.support.site import Site  # noqa: E402
 
 settings.register_profile(
@@ -14,9 +17,39 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes 20 s or more, so it starts early and gets more time")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """xdist deals each process an equal slice. Long tests go to the front of the slices, so none is left to the end."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    for item in long:
+        item.add_marker(pytest.mark.timeout(480))
+    if worker := getattr(config, "workerinput", None):
+        others = [item for item in items if not item.get_closest_marker("long")]
+        count, ordered = worker["workercount"], []
+        for index in range(count):
+            size = (len(items) - len(ordered)) // (count - index)
+            front = long[index::count]
+            taken = max(size - len(front), 0)
+            ordered += front + others[:taken]
+            del others[:taken]
+        items[:] = ordered + others
+
+
 @pytest.fixture(scope="session")
 def mysql(tmp_path_factory):
-    server = MysqlServer(tmp_path_factory.mktemp("mysql"))
+    server = MysqlServer(tmp_path_factory.mktemp("mysql"), durable=False)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def mysql84(tmp_path_factory):
+    """MySQL itself, where `mysql` is MariaDB."""
+    server = MysqlServer(tmp_path_factory.mktemp("mysql84"), "mysql", durable=False)
     yield server
     server.stop()
 
@@ -51,6 +84,31 @@ def start_site(tmp_path):
 def site(start_site, database_url):
     """A manager of the test's own: one worker on SQLite, two on MySQL."""
     return start_site(database_url, workers=1 if database_url.startswith("sqlite") else 2)
+
+
+@pytest.fixture(scope="session")
+def sqlite_reuse(tmp_path_factory):
+    with closing(ReusedManager(lambda: Site(tmp_path_factory.mktemp("reused")))) as manager:
+        yield manager
+
+
+@pytest.fixture(scope="module")  # its workers poll the database even when idle
+def mysql_reuse(tmp_path_factory, mysql):
+    with closing(ReusedManager(lambda: Site(tmp_path_factory.mktemp("reused"), mysql.new_database(), 2))) as manager:
+        yield manager
+
+
+@pytest.fixture
+def reused_site(sqlite_reuse, tmp_path):
+    """A manager that earlier tests have used, for a test that brings its own runners and changes no setting."""
+    with sqlite_reuse.lend(tmp_path / "site") as site:
+        yield site
+
+
+@pytest.fixture(params=["sqlite", "mysql"])
+def reused_site_on_each_database(request, tmp_path):
+    with request.getfixturevalue(f"{request.param}_reuse").lend(tmp_path / "site") as site:
+        yield site
 
 
 @pytest.fixture(scope="session")

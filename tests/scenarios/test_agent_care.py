@@ -17,7 +17,8 @@ def fake_tool(path, script):
     return path
 
 
-def test_the_env_probe_finds_a_file_a_folder_and_a_name(site):
+def test_the_env_probe_finds_a_file_a_folder_and_a_name(reused_site_on_each_database):
+    site = reused_site_on_each_database
     tools = site.folder / "tools"
     fake_tool(tools / "jdk/bin/java", """echo 'Picked up options' >&2; echo 'openjdk version "21"' >&2""")
     fake_tool(tools / "hbuilderx/cli", "echo 未检测到已打开的HBuilderX")
@@ -98,8 +99,8 @@ def test_cleaning_spares_what_is_in_use_what_is_linked_and_what_is_not_ours(star
     assert site.request("POST", f"agents/{agent.id}/workspaces/clean", {}).status_code == 400
 
 
-def test_workspaces_that_no_task_has_used_for_long_are_removed_at_start(start_site):
-    site = start_site()
+def test_workspaces_that_no_task_has_used_for_long_are_removed_at_start(reused_site):
+    site = reused_site
     agent = site.add_runner("agent", workspaceTtlDays=7)
     projects = [site.add_project("true") for _ in range(2)]
     for project in projects:
@@ -111,7 +112,7 @@ def test_workspaces_that_no_task_has_used_for_long_are_removed_at_start(start_si
     site.start_runner(agent)
 
     wait_for(lambda: "no task had used for 7 days" in agent.output())
-    assert sorted(os.listdir(agent.folder / "workspace")) == [".lock", "1"]
+    assert sorted(os.listdir(agent.folder / "workspace")) == [".lock", str(projects[0]["id"])]
 
 
 def test_a_full_disk_fails_the_task_saying_so_and_the_agent_gets_no_work_until_there_is_room(start_site):
@@ -141,8 +142,8 @@ def test_a_full_disk_fails_the_task_saying_so_and_the_agent_gets_no_work_until_t
     site.wait(waiting)
 
 
-def test_an_agent_whose_clock_is_hours_off_works_and_logs_the_managers_time(start_site):
-    site = start_site()
+def test_an_agent_whose_clock_is_hours_off_works_and_logs_the_managers_time(reused_site):
+    site = reused_site
     shift = "import time\nreal = time.time\ntime.time = lambda: real() - 7 * 3600\nprint('clock shifted', flush=True)"
     (site.folder / "sitecustomize.py").write_text(shift)
     agent = site.add_runner("agent", env={"PYTHONPATH": str(site.folder)})

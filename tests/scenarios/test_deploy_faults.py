@@ -35,7 +35,7 @@ class Fleet:
 
     def _hold_point(self, stage):
         hold = f"{self._holds}/{stage}-$CICD_TARGET"
-        return f"if [ -e {hold} ]; then touch {hold}.reached; while [ -e {hold} ]; do sleep 0.02; done; fi"
+        return f"if [ -e {hold} ]; then touch {hold}.reached; while [ -e {hold} ]; do sleep 0.05; done; fi"
 
     def _hold_in_tar(self):
         pairs = zip(self.service.paths, self.targets, strict=True)
@@ -84,8 +84,9 @@ class Fleet:
 @pytest.mark.parametrize(
     ("victim", "held"), [("agent", 1), ("agent", 2), ("node", 2), ("ssh", 1), ("manager", 1), ("manager", 2)]
 )
-def test_every_target_ends_on_one_healthy_release_and_the_next_deploy_succeeds(start_site, victim, held):
-    site = start_site()
+@pytest.mark.long
+def test_every_target_ends_on_one_healthy_release_and_the_next_deploy_succeeds(reused_site, victim, held):
+    site = reused_site
     fleet = Fleet(site)
     live = "first"
     for stage in STAGES:
@@ -106,7 +107,10 @@ def test_every_target_ends_on_one_healthy_release_and_the_next_deploy_succeeds(s
         assert (outcome, serving) == (
             ("success", fleet.versions[task["number"]]) if victim == "manager" else ("failed", live)
         ), stage
-        live = fleet.deploy_again()
+        if victim == "manager" and stage != STAGES[-1]:  # the next stage's deploy is the one that must succeed
+            assert fleet.service.recorded() == [task["number"]] * 3
+        else:
+            live = fleet.deploy_again()
 
 
 @pytest.mark.parametrize("held", [0, 1])
@@ -131,9 +135,9 @@ def test_an_agent_that_is_frozen_lost_and_woken_changes_nothing(start_site, data
 
 
 @pytest.mark.parametrize("mode", ["node", "ssh"])
-def test_a_full_disk_on_the_target_is_named_and_the_live_release_stays(start_site, mode):
+def test_a_full_disk_on_the_target_is_named_and_the_live_release_stays(reused_site, mode):
     require_sandbox()  # for the namespace in which the target gets a small disk
-    site = start_site()
+    site = reused_site
     site.add_runner("agent")
     disk = site.folder / "disk"
     disk.mkdir()

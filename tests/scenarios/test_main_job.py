@@ -2,9 +2,16 @@ import hashlib
 import io
 import tarfile
 
+import pytest
+
 from tests.support.parts import wait_for
 from tests.support.service import Service
 from tests.support.site import processes_in
+
+
+@pytest.fixture
+def site(reused_site_on_each_database):
+    return reused_site_on_each_database
 
 
 def test_a_commit_becomes_a_running_service(site):

@@ -48,6 +48,7 @@ def test_runners_work_through_tls_and_a_sub_path(site):
     site.build(too_large, "failed", "too_large")  # for nginx's default client_max_body_size
 
 
+@pytest.mark.long
 def test_a_live_log_stays_open_through_a_silence_longer_than_the_proxys_timeout(site):
     site.add_runner("agent")
     gate = site.gate()

@@ -8,6 +8,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.support.parts import wait_for
 from tests.support.proxy import FaultyProxy
 from tests.support.service import Service
@@ -28,8 +30,8 @@ def test_a_quiet_hook_outlasts_the_relay_timeout(start_site):
     assert "" not in log
 
 
-def test_a_second_signal_to_the_agent_cancels_its_deploy_on_the_node(start_site):
-    site = start_site()
+def test_a_second_signal_to_the_agent_cancels_its_deploy_on_the_node(reused_site):
+    site = reused_site
     agent = site.add_runner("agent")
     service = Service(site, [site.add_target(site.add_runner("node"))], prepare="echo preparing; sleep 300")
     task = service.queue("v1")
@@ -57,8 +59,8 @@ def test_a_target_whose_node_never_took_the_switch_is_reported_untouched(start_s
     assert site.wait(task, "failed")["message"].endswith("It was not touched.")
 
 
-def test_a_service_outlives_a_restart_of_its_node(start_site):
-    site = start_site()
+def test_a_service_outlives_a_restart_of_its_node(reused_site):
+    site = reused_site
     site.add_runner("agent")
     node = site.add_runner("node")
     service = Service(site, [site.add_target(node)])
@@ -71,8 +73,10 @@ def test_a_service_outlives_a_restart_of_its_node(start_site):
     assert service.serving() == ["v1"]
 
 
-def test_the_bundled_node_is_served_by_the_manager_and_deploys_with_no_python(start_site):
-    site = start_site()
+@pytest.mark.long
+def test_the_bundled_node_is_served_by_the_manager_and_deploys_with_no_python(reused_site, monkeypatch):
+    site = reused_site
+    monkeypatch.setenv("PYINSTALLER_ZLIB_COMPRESSION_LEVEL", "1")
     site.add_runner("agent")
     bundles = site.manager.folder / "data/bundles"
     name = Path(subprocess.check_output([ROOT / "scripts/bundle", bundles], text=True).strip()).name
@@ -97,8 +101,8 @@ def test_the_bundled_node_is_served_by_the_manager_and_deploys_with_no_python(st
     assert site.request("GET", "agent/bundles/..%2fcicd.db", headers={"X-Agent-Token": node.token}).status_code == 404
 
 
-def test_moving_bytes_show_with_their_rate_in_the_message_and_the_log(start_site):
-    site = start_site()
+def test_moving_bytes_show_with_their_rate_in_the_message_and_the_log(reused_site):
+    site = reused_site
     with closing(FaultyProxy(site.port)) as proxy:
         proxy.slowed = {"PUT", "GET"}
         site.add_runner("agent", url=proxy.url)
@@ -120,8 +124,8 @@ def test_moving_bytes_show_with_their_rate_in_the_message_and_the_log(start_site
         site.wait(task)
 
 
-def test_a_node_rejects_any_other_command_and_says_so(start_site):
-    site = start_site()
+def test_a_node_rejects_any_other_command_and_says_so(reused_site):
+    site = reused_site
     node = site.add_runner("node")
     with closing(sqlite3.connect(site.manager.folder / "data/cicd.db", isolation_level=None, timeout=30)) as db:
         db.execute(
@@ -130,5 +134,6 @@ def test_a_node_rejects_any_other_command_and_says_so(start_site):
             " VALUES (?, 'probe', '{}', '[]', 'pending', 0, ?, 0)",
             (node.id, int(time.time() * 1000)),
         )
-        rejected = wait_for(lambda: db.execute("SELECT result FROM agent_command WHERE status = 'rejected'").fetchone())
+        query = "SELECT result FROM agent_command WHERE status = 'rejected' AND agent_id = ?"
+        rejected = wait_for(lambda: db.execute(query, (node.id,)).fetchone())
     assert "A node takes only run_deploy" in rejected[0]

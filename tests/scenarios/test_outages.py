@@ -3,10 +3,17 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.mysql import MysqlServer
 from tests.support.parts import wait_for
 from tests.support.service import Service
 from tests.support.site import Program, processes_in
+
+
+@pytest.fixture
+def site(reused_site_on_each_database):
+    return reused_site_on_each_database
 
 
 def outbox_of(runner):
@@ -141,6 +148,10 @@ def test_lost_replies_cost_time_but_the_build_runs_once(site, proxy):
 
 
 def test_broken_transfers_are_repeated_and_never_stored_short(site, proxy):
+    def stored():
+        return {path for path in (site.manager.folder / "data/artifacts").rglob("*") if path.is_file()}
+
+    earlier = stored()
     proxy.plan("truncate request", "PUT /api/agent/tasks")
     proxy.plan("truncate reply", "GET /api/agent/tasks")
     proxy.plan("lose reply", "/relay")
@@ -158,8 +169,7 @@ def test_broken_transfers_are_repeated_and_never_stored_short(site, proxy):
     assert (node.folder / "work/app/current/blob").read_bytes() == built.read_bytes()
     ranges = [headers["Range"] for call, headers in proxy.requests if call.startswith("GET /api/agent/tasks")]
     assert ranges[0] == "bytes=0-" != ranges[1]
-    stored = site.manager.folder / "data/artifacts"
-    wait_for(lambda: len([path for path in stored.rglob("*") if path.is_file()]) == 1, "only the whole file to remain")
+    wait_for(lambda: len(stored() - earlier) == 1, "only the whole file to remain")
 
 
 def test_a_corrupt_download_is_refused_and_the_live_release_stays(site, proxy):
@@ -173,8 +183,8 @@ def test_a_corrupt_download_is_refused_and_the_live_release_stays(site, proxy):
     assert service.serving() == ["v1"]
 
 
-def test_a_node_killed_during_a_bad_start_still_goes_back(start_site):
-    site = start_site()
+def test_a_node_killed_during_a_bad_start_still_goes_back(reused_site):
+    site = reused_site
     site.add_runner("agent")
     node = site.add_runner("node")
     service = Service(site, [site.add_target(node)])
@@ -194,7 +204,7 @@ def test_a_node_killed_during_a_bad_start_still_goes_back(start_site):
 
 def test_a_database_outage_gives_503_and_loses_no_build(start_site, tmp_path):
     (tmp_path / "mysql").mkdir()
-    server = MysqlServer(tmp_path / "mysql")
+    server = MysqlServer(tmp_path / "mysql", durable=False)
     try:
         site = start_site(server.new_database(), workers=2)
         agent = site.add_runner("agent")
@@ -243,8 +253,8 @@ def test_a_reset_token_stops_the_runner_and_a_disabled_one_waits(start_site):
     assert "server.token" in agent.output()
 
 
-def test_sigterm_finishes_running_work_and_a_second_one_cancels(start_site):
-    site = start_site()
+def test_sigterm_finishes_running_work_and_a_second_one_cancels(reused_site):
+    site = reused_site
     agent = site.add_runner("agent", capacity=3)
     gate = site.gate()
     short = site.queue(site.add_project(f"echo ready; {gate.wait}"))

@@ -12,8 +12,8 @@ PASSWORD = "p@ss w0rd$(x)'\"\\"
 
 
 @pytest.fixture
-def site(start_site):
-    return start_site()
+def site(reused_site):
+    return reused_site
 
 
 @pytest.fixture

@@ -181,8 +181,8 @@ def test_a_deploy_waits_for_approval_and_a_newer_request_supersedes_it(shared_si
     assert site.request("POST", f"tasks/{approved['id']}/approve").status_code == 409
 
 
-def test_a_rollback_overtakes_a_long_build_on_the_only_agent_which_then_does_not_deploy(start_site, database_url):
-    site = start_site(database_url)
+def test_a_rollback_overtakes_a_long_build_on_the_only_agent_which_then_does_not_deploy(reused_site_on_each_database):
+    site = reused_site_on_each_database
     site.add_runner("agent")
     service = Service(site, [site.add_target(site.add_runner("node"))])
     service.deploy("v1")
@@ -204,8 +204,8 @@ def test_a_rollback_overtakes_a_long_build_on_the_only_agent_which_then_does_not
     assert service.serving() == ["v3"]
 
 
-def test_an_environment_has_one_deploy_at_a_time(start_site, database_url):
-    site = start_site(database_url)
+def test_an_environment_has_one_deploy_at_a_time(reused_site_on_each_database):
+    site = reused_site_on_each_database
     site.add_runner("agent", capacity=3)
     gate = site.gate()
     service = Service(site, [site.add_target(site.add_runner("node"))], prepare=f"echo held; {gate.wait}")

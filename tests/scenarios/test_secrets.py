@@ -32,7 +32,8 @@ def everything_in_the_database(site):
     return str(rows)
 
 
-def test_a_planted_secret_and_the_private_key_show_up_nowhere(site):
+def test_a_planted_secret_and_the_private_key_show_up_nowhere(reused_site_on_each_database):
+    site = reused_site_on_each_database
     agent, node = site.add_runner("agent"), site.add_runner("node")
     credential = site.add_credential(SECRET)
     in_step, in_hook = site.gate(), site.gate()
@@ -112,8 +113,8 @@ def test_a_step_cannot_read_the_agents_token_key_outbox_or_another_workspace(sha
     assert (task["trusted"], site.printed(task)) == (trusted, [*own, "hello"])
 
 
-def test_an_untrusted_build_gets_no_secrets_and_cannot_poison_a_trusted_one(start_site):
-    site = start_site()
+def test_an_untrusted_build_gets_no_secrets_and_cannot_poison_a_trusted_one(reused_site):
+    site = reused_site
     home = site.folder / "home"
     (home / "tool/bin").mkdir(parents=True)
     (home / ".npmrc").write_text("the account's own\n")
@@ -174,8 +175,8 @@ def test_without_bubblewrap_an_agent_is_marked_and_gets_no_untrusted_build(start
     assert site.wait(waiting)["agentId"] == chosen.id
 
 
-def test_without_a_sandbox_a_step_still_leaves_nothing_running(start_site):
-    site = start_site()
+def test_without_a_sandbox_a_step_still_leaves_nothing_running(reused_site):
+    site = reused_site
     agent = site.add_runner("agent", sandbox="off")
     task = site.queue(site.add_project("setsid sleep 300 & env -i sleep 300 & echo ready; wait"))
     site.wait_for_line(task, "ready")

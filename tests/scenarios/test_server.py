@@ -140,16 +140,16 @@ def test_gunicorn_can_be_started_directly_and_opens_no_control_socket(start_site
     assert "MonkeyPatchWarning" not in site.manager.output()
 
 
-def test_a_killed_worker_is_replaced(start_site):
-    site = start_site()
+def test_a_killed_worker_is_replaced(reused_site):
+    site = reused_site
     (worker,) = workers_of(site)
     worker.kill()
     wait_for(lambda: [replacement for replacement in workers_of(site) if replacement.pid != worker.pid])
     wait_for(site.is_ready)
 
 
-def test_a_second_manager_on_one_sqlite_file_is_refused(start_site):
-    site = start_site()
+def test_a_second_manager_on_one_sqlite_file_is_refused(reused_site):
+    site = reused_site
     second = subprocess.run(
         [BIN / "cicd-manager", "run"], cwd=site.manager.folder, capture_output=True, text=True, timeout=60
     )

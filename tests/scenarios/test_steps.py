@@ -8,8 +8,8 @@ def site(shared_site):
     return shared_site
 
 
-def test_a_step_gets_its_variables_as_text_and_none_of_the_agents(start_site):
-    site = start_site()
+def test_a_step_gets_its_variables_as_text_and_none_of_the_agents(reused_site):
+    site = reused_site
     agent = site.add_runner("agent", start=False)
     agent.env = {"CICD_TOKEN": agent.config["server"].pop("token"), "FROM_HOST": "yes"}
     site.start_runner(agent)

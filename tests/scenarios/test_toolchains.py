@@ -50,6 +50,7 @@ def recipe(site, agent, heading, repository, tools, **changes):
     return site.call("POST", "projects", document | {"name": site.unique("recipe")} | changes)
 
 
+@pytest.mark.long
 def test_the_maven_recipe(site):
     jdk = Path(require("javac", "default-jdk-headless")).resolve().parents[1]
     require("mvn", "maven")
@@ -63,6 +64,7 @@ def test_the_maven_recipe(site):
     local = site.folder / site.unique("m2")
     subprocess.run(["cp", "-rs", MAVEN_REPOSITORY, local], check=True)
     files = sample("maven") | {".mvn/maven.config": f"--offline\n-Dmaven.repo.local={local}\n"}
+    files[".mvn/jvm.config"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # optimising costs more than so short a run
     files["pom.xml"] = files["pom.xml"].replace("<plugins/>", f"<plugins>{plugins}</plugins>")
     repository = site.add_repository(files)
     project = recipe(site, site.agent, "Maven", repository, {"jdk": jdk, "maven": None})
@@ -99,10 +101,10 @@ def test_the_npm_recipe(site):
 
 
 @pytest.fixture
-def podman(start_site):
+def podman(reused_site):
     """A site whose agent uses podman, with its own storage, as its docker."""
     program = require("podman", "podman")
-    site = start_site()
+    site = reused_site
     (site.folder / "storage.conf").write_text(
         f'[storage]\ndriver = "vfs"\nrunroot = "{site.folder}/run"\ngraphroot = "{site.folder}/images"\n'
     )

@@ -82,6 +82,7 @@ def installed_wheel(tmp_path):
     return venv / "bin"
 
 
+@pytest.mark.long
 def test_the_wheel_runs_the_demo_stops_cleanly_and_keeps_its_data(installed_wheel, tmp_path):
     home = tmp_path / "my home"
     (home / "shared").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""A MariaDB server of the tests' own, or the MySQL server that CICD_TEST_MYSQLD names."""
+"""A MariaDB or MySQL server of the tests' own. CICD_TEST_MYSQLD names a MySQL to use for both."""
 
 import getpass
 import itertools
@@ -9,16 +9,27 @@ import pymysql
 
 from tests.support.parts import free_port, require, wait_for
 
+_SMALL = ["--innodb-buffer-pool-size=32M", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0"]
+_DISPOSABLE = {
+    "mariadb": [*_SMALL, "--innodb-log-file-size=16M", "--innodb-file-per-table=0", "--debug-no-sync"],
+    "mysql": [*_SMALL, "--innodb-redo-log-capacity=16M", "--innodb-file-per-table=0", "--innodb-log-writer-threads=0"],
+}
+
 
 class MysqlServer:
-    def __init__(self, folder):
+    def __init__(self, folder, flavour=None, durable=True):
+        """`flavour` is `mariadb` or `mysql`. Unless `durable`, it is quicker and would not outlive a power cut."""
+        named = os.environ.get("CICD_TEST_MYSQLD")
+        self.flavour = flavour or ("mysql" if named else "mariadb")
         self.port = free_port()
         self._folder = folder
         self._names = itertools.count(1)
         (folder / "tmp").mkdir()
         common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}/tmp"]
+        common += [] if durable else _DISPOSABLE[self.flavour]
         user = f"--user={getpass.getuser()}"
-        if mysqld := os.environ.get("CICD_TEST_MYSQLD"):
+        if self.flavour == "mysql":
+            mysqld = os.path.realpath(require(named or "mysqld-8.4", "mysql-server"))  # it finds its files from there
             install = [mysqld, *common, user, "--initialize-insecure"]
             self._command = [mysqld, *common, user, "--mysqlx=OFF", "--skip-log-bin"]
         else:

@@ -4,17 +4,24 @@ import os
 import shutil
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
 from agent.sandbox import why_unavailable
 
+_FROM_CONDA_FORGE = ("gitea", "minio-server", "mysql-server")
+_MORE_PATH = f":/usr/sbin:{Path(__file__).parents[2]}/.parts/bin"
+
 
 def require(program, package):
     """The program's path. Without it the test is skipped, which under CI is a failure."""
-    path = program if os.path.isabs(program) else shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin")
+    path = program if os.path.isabs(program) else shutil.which(program, path=os.environ["PATH"] + _MORE_PATH)
     if not path or not os.path.exists(path):
-        do_without(f"{program} is missing: sudo apt-get install {package}")
+        advice = f"sudo apt-get install {package}"
+        if package in _FROM_CONDA_FORGE:
+            advice = f"put micromamba on PATH, and scripts/test installs {package} from conda-forge"
+        do_without(f"{program} is missing: {advice}")
     return path
 
 
@@ -51,9 +58,10 @@ _claims = []
 
 
 def wait_for(condition, what=None, seconds=60):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    """Returns the condition's first true value. Asks ever less often, since asking takes from what it waits for."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what or condition}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"Timed out waiting for {what or condition}"
+        time.sleep(min(0.03 + waited / 4, 0.3))
     return value

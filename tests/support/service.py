@@ -7,21 +7,20 @@ import requests
 
 from tests.support.parts import free_port
 
-_SOURCE = """
-import os, pathlib
-from http.server import BaseHTTPRequestHandler, HTTPServer
-version = pathlib.Path("version").read_bytes()
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(500 if version.startswith(b"bad") else 200)
-        self.end_headers()
-        self.wfile.write(version)
-
-    def log_message(self, *_):
+# Without http.server, whose import would be a tenth of the cost of each deploy.
+_SOURCE = r"""
+import os, socket
+version = open("version", "rb").read()
+status = b"500 Unhealthy" if version.startswith(b"bad") else b"200 OK"
+server = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
+while True:
+    try:
+        with server.accept()[0] as client, client.makefile("rb") as request:
+            while request.readline().strip():
+                pass
+            client.sendall(b"HTTP/1.0 " + status + b"\r\n\r\n" + version)
+    except ConnectionError:
         pass
-
-HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 
 

@@ -125,10 +125,11 @@ class Site:
         with suppress(requests.ConnectionError):
             return self.request("GET", "ready").ok
 
-    def close(self):
+    def close(self, keep_manager=False):
         programs = [program for program in (*self.runners, self.manager) if program.process]
         for program in programs:
-            program.kill()
+            if not (keep_manager and program is self.manager):
+                program.kill()
         for host in self.ssh_hosts:
             host.stop()
         for process in processes_in(self.folder):  # steps of killed agents, and deployed services
@@ -283,7 +284,7 @@ class Gate:
 
     def __init__(self, path):
         self._path = path
-        self.wait = f"until [ -e {path} ]; do sleep 0.02; done"
+        self.wait = f"until [ -e {path} ]; do sleep 0.05; done"
 
     def open(self):
         self._path.touch()
