@@ -3,14 +3,16 @@
 import errno
 import logging
 import time
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import IO, Any
 from urllib.parse import quote
 
 import gevent
 from flask import Flask, Response, request
+from gunicorn.http.errors import ParseException
 from pydantic_core import to_json
-from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
+from werkzeug.exceptions import ClientDisconnected, HTTPException, MethodNotAllowed, NotFound
 from werkzeug.wsgi import FileWrapper
 
 from manager.db.database import DatabaseUnavailable
@@ -70,7 +72,16 @@ def _error(status: int, code: str, message: str, **extra: Any) -> Response:
         response.headers["WWW-Authenticate"] = "Bearer"
     if status == 503:
         response.headers["Retry-After"] = "1"
+    if code != "body_incomplete":
+        response.call_on_close(partial(_discard, request.stream))
     return response
+
+
+def _discard(body: IO[bytes]) -> None:
+    """The rest of a refused upload. gunicorn would read it a kilobyte at a time, holding the whole worker."""
+    with suppress(OSError, ParseException, ClientDisconnected):
+        while body.read(MEGABYTE):
+            gevent.sleep(0)
 
 
 def _explain_http_error(error: HTTPException) -> Response:

@@ -1,11 +1,13 @@
 """Local and S3 storage behind the same tests, and what only S3 can get wrong."""
 
+import io
 import random
 import socket
 import subprocess
 import sys
 import tracemalloc
 
+import gevent
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -134,6 +136,22 @@ def test_an_artifact_is_verified_and_its_download_resumes(storage, start):
     assert manager.download(Range="bytes=5-9").data == LARGE[5:10]
     manager.services.stores["artifact"].delete(str(manager.build))
     assert "removed by hand" in manager.download().json["error"]["message"]
+
+
+def test_the_rest_of_a_refused_upload_is_discarded_without_holding_the_worker(start):
+    manager, body, turns = start({}), io.BytesIO(LARGE), []
+
+    def take_turns():
+        while True:
+            turns.append(body.tell())
+            gevent.sleep(0)
+
+    other = gevent.spawn(take_turns)
+    response = manager.request("PUT", "agent/tasks/1/archives/1", input_stream=body, content_length=len(LARGE))
+    other.kill()
+
+    assert (response.status_code, body.tell()) == (401, len(LARGE))
+    assert len(set(turns)) >= 10
 
 
 @given(st.lists(st.binary(max_size=9)), st.integers(1, 12))
