@@ -21,10 +21,8 @@ def settle(db: Database, schema: Schema, manifest: Manifest) -> int:
     )
     for task_id in unfinished:
         db.write(_cancel, task_id)
-    db.write(_drop_work_in_flight)
+    db.write(_drop_work_in_flight)  # after the cancelling, which adds messages of its own
     db.write(record.mark_all_unknown)
-    if "outbox_message" in schema.tables():  # last, since cancelling may have added some
-        schema.session.execute("UPDATE outbox_message SET status = 'failed' WHERE status = 'pending'")
     return len(unfinished)
 
 
@@ -50,3 +48,7 @@ def _cancel(tx: Transaction, task_id: int) -> None:
 
 def _drop_work_in_flight(tx: Transaction) -> None:
     tx.execute("UPDATE agent_command SET status = 'expired' WHERE status IN ('pending', 'claimed', 'acked')")
+    tx.execute(
+        "UPDATE outbox_message SET status = 'failed', error = ?, finished_at = NOW_MS() WHERE status = 'pending'",
+        "Not sent, because the manager was restored from a backup.",
+    )

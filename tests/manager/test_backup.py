@@ -144,6 +144,8 @@ def test_work_in_flight_is_dropped_and_no_id_is_given_out_twice(source, database
     first, _ = history.deploy(), history.deploy()
     running, queued = source.queue(), source.queue()
     history.agent.report(command := history.agent.take(), block(1, "begun\n"))
+    message = {"kind": "alert", "event": "e", "lane": "l", "payload": "{}", "due_at": 1, "created_at": 1}
+    source.db.write(lambda tx: tx.insert("outbox_message", status="pending", **message))
     back_up(source.config, tmp_path / "backup")
     history.agent.finish(command, 2)
     forgotten_command, forgotten_task = history.agent.take(), source.queue()
@@ -158,6 +160,7 @@ def test_work_in_flight_is_dropped_and_no_id_is_given_out_twice(source, database
     for task in (running, queued):
         assert (restored.task(task)["status"], restored.task(task)["reason"]) == ("canceled", "restored")
     assert on_target(restored)["state"] == "unknown"
+    assert restored.db.read(lambda db: db.column("SELECT DISTINCT status FROM outbox_message")) == ["failed"]
     assert history.agent.heartbeat(running, queued, forgotten_task) == [running, queued, forgotten_task]
     assert restored.add_project("newer")["id"] > forgotten_project
     assert restored.queue() > forgotten_task
