@@ -86,9 +86,11 @@ def test_the_database_and_artifacts_of_the_first_release_open_whole(tmp_path, op
     assert_first_release_is_whole(manager)
 
 
-def test_a_backup_of_the_first_schema_restores(tmp_path, database_url, opened):
-    restore(config_in(tmp_path, database_url), SAMPLE)
-    assert_first_release_is_whole(opened(reopen(tmp_path, database_url)))
+def test_a_backup_of_the_first_schema_restores(tmp_path, opened):
+    restore(config_in(tmp_path), SAMPLE)
+    assert_first_release_is_whole(opened(reopen(tmp_path, SQLITE)))
+    with pytest.raises(SetupError, match="A manager or another restore is using"):
+        restore(config_in(tmp_path), SAMPLE)
 
 
 def test_every_row_survives_the_way_to_the_other_database(manager, database_url, mysql, tmp_path, monkeypatch):

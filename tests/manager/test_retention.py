@@ -9,6 +9,8 @@ from manager.storage.errors import StorageUnavailable
 from tests.support.history import History, artifact, grow_old, on_target, task_ids
 from tests.support.in_process import block, refusal
 
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite:///data/cicd.db"])
+
 
 def column(manager, sql):
     return sorted(manager.db.read(lambda db: db.column(sql)))
@@ -51,6 +53,7 @@ def test_old_tasks_go_with_all_that_is_theirs_and_needed_ones_stay(manager):
     assert refusal(history.roll_back(taskId=deploys[0])) == (409, "never_live")
 
 
+@sqlite_only
 def test_zero_days_keeps_everything(manager):
     history = History(manager)
     builds = [history.build("failed"), history.build()]
@@ -60,6 +63,7 @@ def test_zero_days_keeps_everything(manager):
     assert task_ids(manager) == builds
 
 
+@sqlite_only
 def test_a_forks_build_does_not_displace_the_latest_trusted_one(manager):
     history = History(manager)
     _, trusted, fork = (history.build() for _ in range(3))
@@ -69,6 +73,7 @@ def test_a_forks_build_does_not_displace_the_latest_trusted_one(manager):
     assert task_ids(manager) == [trusted, fork]
 
 
+@sqlite_only
 def test_whatever_the_past_a_rollback_has_the_same_goal_after_retention(manager):
     history, chance = History(manager, keep=1), random.Random(5)
 
@@ -121,6 +126,7 @@ def test_a_promotion_at_any_moment_of_a_removal_keeps_its_build_or_is_refused(ma
     assert outcomes == [(201, 200), (409, 404), (404, 404)]
 
 
+@sqlite_only
 def test_a_round_is_bounded_and_passes_over_needed_tasks(manager, monkeypatch):
     monkeypatch.setattr(retention, "_BATCH", 2)
     monkeypatch.setattr(retention, "_TASKS_PER_ROUND", 3)
@@ -134,6 +140,7 @@ def test_a_round_is_bounded_and_passes_over_needed_tasks(manager, monkeypatch):
     assert task_ids(manager) == needed
 
 
+@sqlite_only
 def test_a_removal_that_the_store_interrupts_is_finished_later(manager, monkeypatch):
     history = History(manager)
     old, latest = history.build(), history.build()

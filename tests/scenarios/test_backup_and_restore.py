@@ -30,7 +30,7 @@ def test_a_backup_under_load_on_sqlite_restores_into_mysql_and_a_rollback_works(
     service = Service(site, [site.add_target(node)], keep=2, secrets={"WORD": secret}, after='echo "$WORD" | wc -c')
     deploys = [service.deploy("v1"), service.deploy("v2")]
     busy = site.add_project("seq 2000; head -c 99999 /dev/urandom >out", artifacts=[{"name": "out", "path": "out"}])
-    chatter = "for _ in $(seq 2400); do echo more; sleep 0.1; done"
+    chatter = "for _ in $(seq 600); do echo more; sleep 0.4; done"
     unfinished = site.queue(site.add_project(chatter))
     wait_for(lambda: site.printed(unfinished))
     builds, backed_up = [site.build(busy)], threading.Event()
@@ -58,7 +58,6 @@ def test_a_backup_under_load_on_sqlite_restores_into_mysql_and_a_rollback_works(
     forgotten = site.add_project(chatter)
     running = site.queue(forgotten)
     wait_for(lambda: site.printed(running))
-    assert "A manager or another restore is using" in site.manager.command("restore", "backup.tar").stderr
 
     site.manager.kill()
     site.manager.config |= {"database": {"url": mysql.new_database()}, "storage": minio.new_storage()}
