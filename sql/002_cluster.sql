@@ -41,11 +41,17 @@ CREATE TABLE channel (
 -- Alerts, notifications and commit statuses, each stored with the change that causes it.
 CREATE TABLE outbox_message (
     id BIGINT PRIMARY KEY AUTO_INCREMENT,
-    -- alert, notification or status
+    -- The same on each attempt, so that a receiver can tell a repeat.
+    delivery_id VARCHAR(36) NOT NULL,
+    -- alert, notification, status or test
     kind VARCHAR(16) NOT NULL,
     event VARCHAR(32) NOT NULL,
-    -- The messages of one lane are sent in order, and a lane that is stuck holds up no other.
+    -- A channel, or a project's Git host. A lane that is stuck holds up no other.
     lane VARCHAR(64) NOT NULL,
+    -- Messages with the same lane and subject are sent in order. Only commit statuses have subjects.
+    subject VARCHAR(32) NOT NULL DEFAULT '',
+    -- Set only during an attempt. The unique key is "one attempt at a time in a lane".
+    sending_lane VARCHAR(64) UNIQUE,
     channel_id BIGINT,
     project_id BIGINT,
     task_id BIGINT,
@@ -54,13 +60,19 @@ CREATE TABLE outbox_message (
     -- pending; then sent, failed or skipped
     status VARCHAR(16) NOT NULL,
     attempts INT NOT NULL DEFAULT 0,
+    -- The next attempt. During an attempt, when its sender counts as dead.
     due_at BIGINT NOT NULL,
     error TEXT,
     created_at BIGINT NOT NULL,
+    retried_at BIGINT,
+    -- The end of the last attempt.
+    tried_at BIGINT,
     finished_at BIGINT
 ) /*!40101 ENGINE=InnoDB CHARSET=utf8mb4 */ /*!80017 COLLATE=utf8mb4_0900_bin */ /*M!100202 COLLATE=utf8mb4_nopad_bin */;
 
-CREATE INDEX outbox_by_status ON outbox_message (status, lane, id);
+CREATE INDEX outbox_by_status ON outbox_message (status, lane, subject, id);
+CREATE INDEX outbox_by_subject ON outbox_message (subject, task_id);
+CREATE INDEX outbox_by_attempt ON outbox_message (channel_id, tried_at);
 CREATE INDEX outbox_by_channel ON outbox_message (channel_id, id);
 CREATE INDEX outbox_by_project ON outbox_message (project_id, id);
 CREATE INDEX outbox_by_task ON outbox_message (task_id);

@@ -1,4 +1,4 @@
-"""Credentials, encrypted at rest. A value leaves the manager only inside a command for a runner."""
+"""Credentials, encrypted at rest. A value leaves the manager only for a runner or for its own host."""
 
 import base64
 import hmac
@@ -33,12 +33,14 @@ def seal(value: str, encrypt_key: str) -> str:
     return _cipher(encrypt_key).encrypt(value.encode()).decode()
 
 
+def unseal(sealed: str, encrypt_key: str) -> str:
+    return _cipher(encrypt_key).decrypt(sealed).decode()
+
+
 def reveal(db: Reader, ids: list[int], encrypt_key: str) -> dict[str, Credential]:
     """By id. One that has been deleted is left out, and the runner says so."""
     sql = f"SELECT {columns(StoredCredential)} FROM credential WHERE id IN ({marks(ids)})"
     return {
-        str(stored.id): Credential(
-            username=stored.username, value=_cipher(encrypt_key).decrypt(stored.sealed_value).decode()
-        )
+        str(stored.id): Credential(username=stored.username, value=unseal(stored.sealed_value, encrypt_key))
         for stored in (db.records(StoredCredential, sql, *ids) if ids else [])
     }

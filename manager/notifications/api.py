@@ -1,3 +1,71 @@
-from manager.routes.declare import Routes
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.db.session import Reader, Transaction
+from manager.notifications import admin
+from manager.notifications.delivery import send_test
+from manager.notifications.settings import ChannelDocument
+from manager.notifications.view import MessageView, describe_messages
+from manager.outbox import lanes, store
+from manager.outbox.channels import CHANNELS
+from manager.outbox.store import Kind, MessageStatus
+from manager.routes.catalog import add_catalog_routes
+from manager.routes.changes import change
+from manager.routes.declare import Listing, Routes, listing
+from manager.tasks.store import get_task
+from manager.web.inputs import Page
+from manager.web.services import services
+from shared.models import Id
 
 routes = Routes("notifications")
+reads = add_catalog_routes(
+    routes, CHANNELS, ChannelDocument, admin.save_channel, admin.describe_channel, admin.remove_channel
+)
+
+
+class ChannelTest(TypedDict):
+    ok: bool
+    message: str
+
+
+class OutboxFilter(Page):
+    status: MessageStatus | None = None
+    kind: Kind | None = None
+    channel_id: Id | None = None
+    project_id: Id | None = None
+
+
+@routes.post("/channels/<reference>/test", Access.ADMIN)
+def test_channel(reference: str) -> ChannelTest:
+    """Send a test message now, and say how that went."""
+    outcome = send_test(services(), reference)
+    return {"ok": outcome.ok, "message": outcome.message or "Sent."}
+
+
+def _page(db: Reader, page: Page, /, **wanted: str | int | None) -> Listing[MessageView]:
+    messages, total = store.list_messages(db, page.limit, page.offset, **wanted)
+    return listing(describe_messages(db, messages, services().config.server), total)
+
+
+@routes.get("/outbox", Access.ADMIN)
+def list_outbox(query: OutboxFilter) -> Listing[MessageView]:
+    """Alerts, notifications and commit statuses with their outcomes, newest first."""
+    return services().db.read(_page, query, **query.model_dump(by_alias=False, exclude={"limit", "offset"}))
+
+
+@routes.post("/outbox/<id:message_id>/retry", Access.ADMIN)
+def retry_message(message_id: int) -> MessageView:
+    """Send a failed message again, or a pending one without further wait."""
+
+    def retry(tx: Transaction) -> MessageView:
+        return describe_messages(tx, [lanes.retry(tx, message_id)], services().config.server)[0]
+
+    return change(retry)
+
+
+@routes.get("/tasks/<id:task_id>/messages", Access.VIEWER)
+def list_task_messages(task_id: int, query: Page) -> Listing[MessageView]:
+    """The task's notifications and commit statuses with their outcomes, newest first."""
+    db = services().db
+    db.read(get_task, task_id)
+    return db.read(_page, query, task_id=task_id)

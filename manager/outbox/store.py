@@ -1,12 +1,40 @@
 """The outbox: what must be told to the outside, stored in the transaction that causes it."""
 
 import json
+import uuid
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from manager.db.session import NOW, Transaction
+from manager.db.session import NOW, Reader, Transaction, columns
 from manager.db.wakeups import OUTBOX
+from manager.errors import NotFound
 
-Kind = Literal["alert", "notification", "status"]
+Kind = Literal["alert", "notification", "status", "test"]
+MessageStatus = Literal["pending", "sent", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class OutboxMessage:
+    id: int
+    delivery_id: str
+    kind: Kind
+    event: str
+    lane: str
+    subject: str
+    channel_id: int | None
+    project_id: int | None
+    task_id: int | None
+    payload: str
+    status: MessageStatus
+    attempts: int
+    due_at: int
+    error: str | None
+    created_at: int
+    tried_at: int | None
+    finished_at: int | None
+
+
+SELECT = f"SELECT {columns(OutboxMessage)} FROM outbox_message"
 
 
 def enqueue(
@@ -17,10 +45,14 @@ def enqueue(
     channel_id: int | None = None,
     project_id: int | None = None,
     task_id: int | None = None,
-) -> None:
+    **values: Any,
+) -> int:
     """A commit status has no channel. An alert with none is only recorded."""
     has_address = bool(channel_id) or kind == "status"
-    tx.insert(
+    if has_address:
+        tx.wake(OUTBOX)
+    defaults = {"delivery_id": str(uuid.uuid4()), "status": "pending" if has_address else "skipped"}
+    return tx.insert(
         "outbox_message",
         kind=kind,
         event=event,
@@ -29,8 +61,40 @@ def enqueue(
         project_id=project_id,
         task_id=task_id,
         payload=json.dumps(payload),
-        status="pending" if has_address else "skipped",
         due_at=0,
         created_at=NOW,
+        **defaults | values,
     )
-    tx.wake(OUTBOX)
+
+
+def get_message(db: Reader, message_id: int, lock: bool = False) -> OutboxMessage:
+    if message := db.record(OutboxMessage, f"{SELECT} WHERE id = ?{' FOR UPDATE' * lock}", message_id):
+        return message
+    raise NotFound(f"There is no message {message_id}. GET /api/outbox lists them.")
+
+
+def list_messages(db: Reader, limit: int, offset: int, **wanted: str | int | None) -> tuple[list[OutboxMessage], int]:
+    """Newest first, and how many there are in all. `wanted` has values of columns, where None means any."""
+    given = {column: value for column, value in wanted.items() if value is not None}
+    where = "WHERE " * bool(given) + " AND ".join(f"{column} = ?" for column in given)
+    sql = f"{SELECT} {where} ORDER BY id DESC LIMIT ? OFFSET ?"
+    messages = db.records(OutboxMessage, sql, *given.values(), limit, offset)
+    return messages, db.value(f"SELECT COUNT(*) FROM outbox_message {where}", *given.values())
+
+
+def last_of_task(db: Reader, task_id: int, kind: Kind) -> OutboxMessage | None:
+    return db.record(OutboxMessage, f"{SELECT} WHERE task_id = ? AND kind = ? ORDER BY id DESC LIMIT 1", task_id, kind)
+
+
+def channels_told(db: Reader, task_id: int, event: str) -> list[int]:
+    return db.column("SELECT channel_id FROM outbox_message WHERE task_id = ? AND event = ?", task_id, event)
+
+
+def last_tried(db: Reader, channel_id: int) -> OutboxMessage | None:
+    sql = f"{SELECT} WHERE channel_id = ? AND tried_at IS NOT NULL ORDER BY tried_at DESC, id DESC LIMIT 1"
+    return db.record(OutboxMessage, sql, channel_id)
+
+
+def count_pending(db: Reader, channel_id: int) -> int:
+    sql = "SELECT COUNT(*) FROM outbox_message WHERE status = 'pending' AND lane = ?"
+    return int(db.value(sql, f"channel:{channel_id}"))

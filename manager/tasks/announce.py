@@ -1,8 +1,129 @@
 """Stores the notifications and the commit status that a task's new status causes."""
 
-from manager.db.session import Transaction
-from manager.tasks.store import Task, TaskStatus
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from manager.db.session import Reader, Transaction, marks
+from manager.outbox import store as outbox
+from manager.projects.document import ProjectDocument
+from manager.projects.store import load_document
+from manager.tasks.store import Task, TaskStatus, get_task
+
+_TASKS_TO_LOOK_BACK = 1000
+
+
+@dataclass(frozen=True)
+class _Audience:
+    project_name: str
+    document: ProjectDocument
 
 
 def announce(tx: Transaction, task: Task, status: TaskStatus) -> None:
     """The row has its new status already. `task` is as it was read before, or as it was created."""
+    if audience := _audience(tx, task.project_id):
+        task = get_task(tx, task.id)
+        _set_commit_status(tx, task, audience)
+        if status != "queued":
+            _notify(tx, task, audience)
+
+
+def announce_commit(tx: Transaction, task: Task) -> None:
+    """The row has just got the ref and the commit that were checked out."""
+    if audience := _audience(tx, task.project_id):
+        _set_commit_status(tx, get_task(tx, task.id), audience)
+
+
+def _audience(db: Reader, project_id: int) -> _Audience | None:
+    """The project as it is now, not as it was for the task. One that tells no one costs this one query."""
+    project = db.row(
+        "SELECT name, project.revision FROM project"
+        " JOIN project_revision ON project_id = project.id AND project_revision.revision = project.revision"
+        " WHERE project.id = ? AND name IS NOT NULL"
+        """ AND (document LIKE '%"notify":%' OR document LIKE '%"commitStatus":%')""",
+        project_id,
+    )
+    return _Audience(project["name"], load_document(db, project_id, project["revision"])) if project else None
+
+
+def _facts(task: Task, audience: _Audience) -> dict[str, Any]:
+    """Named as in the API."""
+    return {
+        "id": task.id,
+        "number": task.number,
+        "projectId": task.project_id,
+        "projectName": audience.project_name,
+        "kind": task.kind,
+        "action": task.action,
+        "status": task.status,
+        "reason": task.reason,
+        "message": task.message if task.is_finished else None,
+        "ref": task.ref,
+        "commit": task.commit_id,
+        "commitMessage": task.commit_message,
+        "environment": task.environment,
+        "buildNumber": task.build_number,
+        "trigger": task.trigger_kind,
+        "triggeredBy": task.triggered_by,
+        "durationMs": task.finished_at - task.started_at if task.finished_at and task.started_at else None,
+    }
+
+
+def _notify(tx: Transaction, task: Task, audience: _Audience) -> None:
+    event = "started" if task.status == "running" else task.status
+    wishes = audience.document.notify
+    events: dict[int, str] = {int(wish.channel): event for wish in wishes if event in wish.events}
+    if event == "success":
+        recovered = {int(wish.channel): "recovered" for wish in wishes if "recovered" in wish.events}
+        if recovered and _follows_failure(tx, task, audience.document):
+            events |= recovered
+    # A task that went back to the queue starts a second time.
+    told = outbox.channels_told(tx, task.id, event) if events and event == "started" else []
+    for channel_id, name in events.items():
+        if channel_id not in told:
+            payload = {"task": _facts(task, audience)}
+            outbox.enqueue(tx, "notification", name, payload, channel_id, task.project_id, task.id)
+
+
+def _follows_failure(db: Reader, task: Task, document: ProjectDocument) -> bool:
+    """Whether the last build of its ref, or the last change to its environment, failed. A cancel says nothing."""
+
+    def last_failed(condition: str, *values: Any) -> bool:
+        sql = f"SELECT status FROM task WHERE {condition} AND status IN ('success', 'failed') AND id != ?"
+        return bool(db.value(f"{sql} ORDER BY finished_at DESC, id DESC LIMIT 1", *values, task.id) == "failed")
+
+    if task.kind == "build":
+        # A build that failed before its checkout has the ref as it was asked for: short, or none for the default.
+        names = [task.ref, short_ref(task.ref)] if task.ref else []
+        same_ref = f"ref IN ({marks(names)}){' OR ref IS NULL' * (not document.git.branch)}"
+        recent = f"project_id = ? AND number > ? AND kind = 'build' AND ({same_ref})"
+        if last_failed(recent, task.project_id, task.number - _TASKS_TO_LOOK_BACK, *names):
+            return True
+        if task.turn is None:
+            return False
+    same_work = "kind = 'restart'" if task.kind == "restart" else "(kind = 'deploy' OR (kind = 'build' AND turn > 0))"
+    return last_failed(f"environment_id = ? AND {same_work}", task.environment_id)
+
+
+def short_ref(ref: str) -> str:
+    return re.sub(r"^refs/(heads|tags)/", "", ref)
+
+
+def _set_commit_status(tx: Transaction, task: Task, audience: _Audience) -> None:
+    host = audience.document.commit_status
+    # A commit that was asked for by a short id has its full one after the checkout.
+    if not host or task.action in ("restart", "undo") or not re.fullmatch("[0-9a-f]{40,64}", task.commit_id or ""):
+        return
+    if host.provider == "gitlab" and not task.ref:  # it keeps a status for each ref
+        return
+    last = outbox.last_of_task(tx, task.id, "status")
+    context = f"cicd/{audience.project_name}" + f"/deploy/{task.environment}" * (task.kind == "deploy")
+    if last:  # renaming the project must not leave the old context pending
+        context = json.loads(last.payload)["context"]
+    ref = short_ref(task.ref or "") if host.provider == "gitlab" else ""
+    subject = hashlib.sha256(repr((task.project_id, task.commit_id, context, ref)).encode()).hexdigest()[:32]
+    if not last or (last.subject, last.event) != (subject, task.status):
+        payload = {"task": _facts(task, audience), "context": context}
+        outbox.enqueue(tx, "status", task.status, payload, None, task.project_id, task.id, subject=subject)

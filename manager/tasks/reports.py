@@ -10,6 +10,7 @@ from manager.errors import Forbidden
 from manager.runners import commands
 from manager.runners.store import Runner
 from manager.tasks import cases, lifecycle, logs
+from manager.tasks.announce import announce_commit
 from manager.tasks.ownership import reporting_command
 from manager.tasks.promotion import request_approval
 from manager.tasks.store import Task
@@ -72,11 +73,14 @@ def _changes(status: Status) -> dict[str, Any]:
 
 
 def _apply(tx: Transaction, task: Task, changes: dict[str, Any], result: Status | None) -> None:
+    if checked_out := {column: changes.pop(column) for column in ("ref", "commit_id") if column in changes}:
+        tx.update("task", task.id, **checked_out)
+        announce_commit(tx, task)
     if result and result.outcome:
         changes.pop("message", None)
         lifecycle.finish(tx, task, result.outcome, result.reason, result.message, **changes)
         if task.environment:
             request_approval(tx, task.id)
-    elif changes:
+    elif changes or checked_out:
         tx.update("task", task.id, **changes)
         tx.wake(task_topic(task.id))

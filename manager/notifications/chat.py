@@ -1,0 +1,98 @@
+"""The robots of DingTalk, WeCom, Feishu and Slack. Each gets plain text, in which the least is live."""
+
+import base64
+import hmac
+import html
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from manager.notifications.attempts import SENT, Outcome
+from manager.notifications.letters import Letter
+from manager.notifications.posting import Reply, encode, post
+from manager.notifications.settings import ChannelSettings
+
+_CUT = "…"
+
+
+def _without_tags(text: str) -> str:
+    """WeCom and Feishu read mentions in <…> even in plain text, and have no escape."""
+    return text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}")
+
+
+_RULES: dict[str, tuple[Callable[[str], str], int]] = {
+    "dingtalk": (str, 9000),  # with JSON's escapes, still under the 20 KB that these two allow
+    "feishu": (_without_tags, 9000),
+    "wecom": (_without_tags, 2048),
+    "slack": (partial(html.escape, quote=False), 4000),
+}
+
+
+def text_for(service: str, letter: Letter) -> str:
+    """Cut to the service's size in bytes, but not in a character or an entity. The link survives the cut."""
+    escape, max_bytes = _RULES[service]
+    body, link = escape(letter.body), escape(f"\n{letter.link}") if letter.link else ""
+    if len(link.encode()) > max_bytes // 2:
+        link = ""
+    if len((body + link).encode()) > max_bytes:
+        kept = body.encode()[: max_bytes - len((_CUT + link).encode())].decode(errors="ignore")
+        body = re.sub(r"&[a-z]{0,3}\Z", "", kept) + _CUT
+    return body + link
+
+
+def _signature(key: str, message: str) -> str:
+    return base64.b64encode(hmac.digest(key.encode(), message.encode(), "sha256")).decode()
+
+
+def _judge_code(service: str, temporary: tuple[int, ...], reply: Reply) -> Outcome:
+    """These three report most failures with HTTP 200."""
+    fields = reply.fields
+    code = next((fields[key] for key in ("errcode", "code", "StatusCode") if key in fields), None)
+    if code is None:  # such as a proxy's page
+        return reply.refusal(service, "the reply is not a robot's" if reply.ok else None, is_temporary=reply.ok)
+    if code == 0 and reply.ok:
+        return SENT
+    explanation = fields.get("errmsg") or fields.get("msg") or fields.get("StatusMessage")
+    return reply.refusal(service, f"error {code}, {explanation}", is_temporary=code in temporary)
+
+
+def send_to_dingtalk(settings: ChannelSettings, letter: Letter) -> Outcome:
+    url = urlsplit(str(settings.url))
+    if secret := settings.secret:
+        timestamp = str(int(time.time() * 1000))
+        # A pasted URL may have a signature of long ago.
+        query = dict(parse_qsl(url.query)) | {
+            "timestamp": timestamp,
+            "sign": _signature(secret, f"{timestamp}\n{secret}"),
+        }
+        url = url._replace(query=urlencode(query))
+    body = {"msgtype": "text", "text": {"content": text_for("dingtalk", letter)}}
+    return post(url.geturl(), encode(body), partial(_judge_code, "DingTalk", (130101, 410100, -1)))
+
+
+def send_to_wecom(settings: ChannelSettings, letter: Letter) -> Outcome:
+    body = {"msgtype": "text", "text": {"content": text_for("wecom", letter)}}
+    return post(str(settings.url), encode(body), partial(_judge_code, "WeCom", (45009, -1)))
+
+
+def send_to_feishu(settings: ChannelSettings, letter: Letter) -> Outcome:
+    body = {"msg_type": "text", "content": {"text": text_for("feishu", letter)}}
+    if settings.secret:
+        timestamp = str(int(time.time()))
+        body |= {"timestamp": timestamp, "sign": _signature(f"{timestamp}\n{settings.secret}", "")}
+    return post(str(settings.url), encode(body), partial(_judge_code, "Feishu", (11232,)))
+
+
+def _judge_slack(reply: Reply) -> Outcome:
+    word = reply.body.decode(errors="replace").strip()
+    if reply.ok and word == "ok":
+        return SENT
+    other = "the reply is not a robot's" if reply.ok else None
+    return reply.refusal("Slack", word if re.fullmatch("[a-z_]{1,60}", word) else other)
+
+
+def send_to_slack(settings: ChannelSettings, letter: Letter) -> Outcome:
+    body = {"text": text_for("slack", letter), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+    return post(str(settings.url), encode(body), _judge_slack)

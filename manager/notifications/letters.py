@@ -1,0 +1,107 @@
+"""Puts a stored message into words. Whatever others wrote stays on its own line, and within bounds."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from manager.config import ServerConfig
+from manager.language.catalog import translate
+from manager.language.reasons import REASONS
+from manager.tasks.announce import short_ref
+from shared.units import format_duration
+
+PREFIX = "[cicd]"  # serves a robot that asks for a keyword
+
+_WORK = {
+    "build": "Build #{number}",
+    "deploy": "Deploy #{number} to {environment}",
+    "rollback": "Rollback #{number} of {environment}",
+    "restart": "Restart #{number} of {environment}",
+    "undo": "Undo #{number} of a deploy to {environment}",
+}
+_HAPPENED = {
+    "waiting": "{work} is waiting for approval",
+    "queued": "{work} is queued",
+    "running": "{work} is running",
+    "started": "{work} started",
+    "success": "{work} succeeded",
+    "recovered": "{work} has recovered",
+    "failed": "{work} failed",
+    "canceled": "{work} was canceled",
+}
+_LINES = {
+    "ref": "Ref: {value}",
+    "commit": "Commit: {value}",
+    "environment": "Environment: {value}",
+    "person": "Started by: {value}",
+    "duration": "Duration: {value}",
+    "reason": "Reason: {value}",
+    "message": "Details: {value}",
+}
+_TEST = "This is a test of the channel {channel}."
+
+# Line breaks, control characters, and the marks that turn the direction of text around.
+_NOT_TEXT = re.compile("[\\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
+
+
+def one_line(text: object, limit: int) -> str:
+    line = _NOT_TEXT.sub(" ", str(text)).strip()
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+@dataclass(frozen=True)
+class Letter:
+    delivery_id: str
+    event: str
+    title: str
+    lines: list[str] = field(default_factory=list)
+    link: str | None = None
+    task: dict[str, Any] | None = None
+
+    @property
+    def body(self) -> str:
+        return "\n".join([f"{PREFIX} {self.title}", *self.lines])
+
+    @property
+    def text(self) -> str:
+        return f"{self.body}\n{self.link}" if self.link else self.body
+
+
+def payload_of_test(channel_name: str) -> dict[str, Any]:
+    return {"text": _TEST, "values": {"channel": channel_name}}
+
+
+def compose(delivery_id: str, event: str, payload: dict[str, Any], server: ServerConfig) -> Letter:
+    language = server.language
+    if not (task := payload.get("task")):
+        values = {name: one_line(value, 2000) for name, value in payload["values"].items()}
+        return Letter(delivery_id, event, translate(language, payload["text"], **values))
+    details = {
+        "ref": task["ref"] and short_ref(task["ref"]),
+        "commit": task["commit"] and f"{task['commit'][:10]} {one_line(task['commitMessage'] or '', 200)}",
+        "environment": task["kind"] == "build" and task["environment"],
+        "person": task["triggeredBy"],
+        "duration": task["durationMs"] and format_duration(task["durationMs"] / 1000),
+        "reason": reason_of(task, language),
+        "message": task["message"],
+    }
+    lines = [translate(language, _LINES[name], value=one_line(value, 500)) for name, value in details.items() if value]
+    title = f"{one_line(task['projectName'], 100)}: {headline(event, task, language)}"
+    return Letter(delivery_id, event, title, lines, link_to(task, server), task)
+
+
+def headline(event: str, task: dict[str, Any], language: str) -> str:
+    doing = "build" if task["kind"] == "build" else task["action"]
+    work = translate(language, _WORK[doing], number=task["number"], environment=one_line(task["environment"], 100))
+    return translate(language, _HAPPENED[event], work=work)
+
+
+def reason_of(task: dict[str, Any], language: str) -> str | None:
+    code: str | None = task["reason"]
+    if code == "canceled":  # the headline says so
+        return None
+    return translate(language, REASONS[code]) if code in REASONS else code
+
+
+def link_to(task: dict[str, Any], server: ServerConfig) -> str | None:
+    return f"{server.base_url}/tasks/{task['id']}" if server.base_url else None

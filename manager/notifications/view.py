@@ -1,0 +1,56 @@
+"""Messages as the API shows them."""
+
+import json
+
+from typing_extensions import TypedDict
+
+from manager.config import ServerConfig
+from manager.db.session import Reader
+from manager.notifications.letters import compose
+from manager.outbox.channels import CHANNELS
+from manager.outbox.store import Kind, MessageStatus, OutboxMessage
+from manager.tasks.store import project_names
+from manager.web.replies import rfc3339
+
+
+class MessageView(TypedDict):
+    id: int
+    kind: Kind
+    event: str
+    title: str
+    status: MessageStatus
+    attempts: int
+    error: str | None
+    channelId: int | None
+    channelName: str | None
+    projectId: int | None
+    projectName: str | None
+    taskId: int | None
+    createdAt: str | None
+    nextAttemptAt: str | None
+    finishedAt: str | None
+
+
+def describe_messages(db: Reader, messages: list[OutboxMessage], server: ServerConfig) -> list[MessageView]:
+    channels = CHANNELS.names(db, {message.channel_id for message in messages if message.channel_id})
+    projects = project_names(db, {message.project_id for message in messages if message.project_id})
+    return [
+        {
+            "id": message.id,
+            "kind": message.kind,
+            "event": message.event,
+            "title": compose(message.delivery_id, message.event, json.loads(message.payload), server).title,
+            "status": message.status,
+            "attempts": message.attempts,
+            "error": message.error,
+            "channelId": message.channel_id,
+            "channelName": channels.get(message.channel_id or 0),
+            "projectId": message.project_id,
+            "projectName": projects.get(message.project_id or 0),
+            "taskId": message.task_id,
+            "createdAt": rfc3339(message.created_at),
+            "nextAttemptAt": rfc3339(message.due_at or None) if message.status == "pending" else None,
+            "finishedAt": rfc3339(message.finished_at),
+        }
+        for message in messages
+    ]
