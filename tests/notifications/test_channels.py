@@ -39,7 +39,9 @@ def test_every_robot_takes_a_test_also_after_a_round_trip_and_no_secret_shows(ma
 
     service.replies.append(lambda socket: socket.write(b"HTTP/1.1 200 OK\r\nnot a header\r\n\r\n"))
     try_out(manager, "webhook")
-    stored = [manager.db.read(lambda db, t=table: db.rows(f"SELECT * FROM {t}")) for table in ("channel", "audit_entry")]
+    stored = [
+        manager.db.read(lambda db, t=table: db.rows(f"SELECT * FROM {t}")) for table in ("channel", "audit_entry")
+    ]
     everything = str([stored, manager.call("GET", "channels"), manager.messages(), caplog.text])
     assert "create_channel" in everything
     assert TOKEN not in everything

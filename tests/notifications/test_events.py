@@ -21,7 +21,7 @@ def add_environments(manager):
     node = manager.add_runner("node", "node")
     manager.call("POST", "targets", {"name": "app", "mode": "node", "nodeId": node.id})
     return [
-        {"name": name, "targets": ["app"], "path": f"/srv/{name}", "approval": name == "production"}
+        {"name": name, "targets": ["app"], "path": f"/srv/{name}", "start": "true", "approval": name == "production"}
         for name in ("staging", "production")
     ]
 

@@ -11,7 +11,6 @@ from manager.notifications.sender import MAX_ATTEMPTS, Sender, forget_old_messag
 from manager.outbox import lanes
 from manager.outbox.store import enqueue
 from tests.support.in_process import refusal
-from tests.support.parts import wait_for
 
 on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "mysql"], indirect=True)
 
@@ -26,7 +25,9 @@ def numbers(service):
 
 
 def run_until(condition):
-    wait_for(lambda: gevent.sleep(0.001) or condition())
+    with gevent.Timeout(60):
+        while not condition():
+            gevent.sleep(0.02)
 
 
 @on_both_databases
