@@ -1,10 +1,12 @@
-"""Reads YAML so that every value stays as it was typed.
+"""Reads and writes YAML so that every value stays as it was typed.
 
 Scalars come back as text, and the models that validate them make numbers and booleans where those
 are expected. So `1.10`, `010` and `no` survive in a text field.
 """
 
-from collections.abc import Iterator
+import re
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,16 @@ MAX_VALUES = 100_000
 MAX_EXPANDED_CHARACTERS = 4 * MAX_BYTES
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "Indent with spaces, and put a value in quotes if it starts with one of *&!%@`[{ or contains ': '."
+_NEEDS_ESCAPES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_SHORT_LIST_CHARACTERS = 60
 
 
-def parse_documents(content: bytes, origin: str) -> list[Any]:
-    if len(content) > MAX_BYTES:
-        raise UserError(f"{origin} is larger than the limit of {MAX_BYTES // MEGABYTE} MB.")
+def parse_documents(content: bytes, origin: str, scale: int = 1) -> list[Any]:
+    """`scale` multiplies the limits on size, for a file of many documents."""
+    if len(content) > scale * MAX_BYTES:
+        raise UserError(f"{origin} is larger than the limit of {scale * MAX_BYTES // MEGABYTE} MB.")
     try:
-        return _Builder(yaml.parse(content, yaml.CSafeLoader)).documents()
+        return _Builder(yaml.parse(content, yaml.CSafeLoader), scale).documents()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{origin}{line}: {error.problem}. {error.note or _QUOTE}") from None
@@ -38,6 +43,11 @@ def read_documents(path: Path) -> list[Any]:
         return parse_documents(file.read(MAX_BYTES + 1), str(path))
 
 
+def format_documents(documents: Iterable[Any]) -> str:
+    """As a person would write them: keys in their order, scripts as literal blocks, and quotes only where needed."""
+    return yaml.dump_all(documents, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+
+
 def _mistake(event: Any, problem: str, fix: str = _QUOTE) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark, note=fix)
 
@@ -45,8 +55,9 @@ def _mistake(event: Any, problem: str, fix: str = _QUOTE) -> yaml.MarkedYAMLErro
 class _Builder:
     """Works on the parser's events, the only place where the `!` of `run: ! grep x` can still be seen."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], scale: int) -> None:
         self._events = events
+        self._max_values, self._max_characters = scale * MAX_VALUES, scale * MAX_EXPANDED_CHARACTERS
         # A few aliases can stand for billions of values, so each anchor remembers its size.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._characters = 0
@@ -81,8 +92,8 @@ class _Builder:
     def _count(self, event: Any, values: int, characters: int) -> None:
         self._values += values
         self._characters += characters
-        if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
-            limits = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARACTERS // MEGABYTE} MB"
+        if self._values > self._max_values or self._characters > self._max_characters:
+            limits = f"{self._max_values:,} values or {self._max_characters // MEGABYTE} MB"
             raise _mistake(event, f"the file expands to more than {limits}", "Split it.")
 
     def _members(self) -> Iterator[Any]:
@@ -106,3 +117,34 @@ class _Builder:
             else:
                 own[key.value] = value
         return inherited | own
+
+
+class _Writer(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)  # a list is indented under its key
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        """PyYAML would not make a block of a script with a tab or a space at a line's end."""
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_block = bool(scalar.strip()) and not scalar.startswith("\t")
+        return analysis
+
+    def represent_text(self, text: str) -> yaml.Node:
+        style = '"' if _NEEDS_ESCAPES.search(text) else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def represent_items(self, items: list[Any]) -> yaml.Node:
+        are_words = all(isinstance(item, str) and item.isprintable() for item in items)
+        in_one_line = are_words and len(", ".join(items)) <= _SHORT_LIST_CHARACTERS
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, in_one_line)
+
+
+_Writer.add_representer(str, _Writer.represent_text)
+_Writer.add_representer(list, _Writer.represent_items)
+# PyYAML quotes only what it would misread itself. Other readers also take 1e3, 0o17, 08 and y for something else.
+_Writer.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"(?:[-+]?\.?\d[\d_]*\.?\d*(?:[eE][-+]?\d+)?|0o\d+|[yYnN])$"), None
+)

@@ -2,25 +2,71 @@
 
 from typing import Any
 
-from manager.client.connection import Connection, Rejected, segment
-from shared.errors import UserError
+from manager.client.connection import Connection, Failure, Json, Rejected, segment
+
+_SET_BY_MANAGER = ("id", "revision", "createdAt", "updatedAt")
 
 
-def apply_project(connection: Connection, document: Any, origin: str) -> tuple[str, dict[str, Any]]:
+def as_written(project: Json) -> Json:
+    """Only the project's document, with the keys first that people put first."""
+    document = {key: value for key, value in project.items() if key not in _SET_BY_MANAGER}
+    if "environments" in document:
+        document["environments"] = [_led_by(each, "name", "targets", "path") for each in document["environments"]]
+    return _led_by(document, "name", "git")
+
+
+def _led_by(mapping: Json, *keys: str) -> Json:
+    return {key: mapping[key] for key in keys if key in mapping} | mapping
+
+
+def apply_project(connection: Connection, document: Any, origin: str) -> tuple[str, Json]:
     """Returns `created`, `updated` or `unchanged`, and the project."""
+    stored = _find_stored(connection, document, origin)
+    project = _save(connection, stored, document, origin)
+    return "created" if not stored else "unchanged" if project["revision"] == stored["revision"] else "updated", project
+
+
+def try_projects(connection: Connection, documents: dict[str, Any]) -> list[tuple[Json | None, Json]]:
+    """Each project as it is and as it would be, without defaults. `documents` are by their origin."""
+    _require_dry_runs(connection)
+    trials = []
+    origins: dict[str, str] = {}
+    for origin, document in documents.items():
+        stored = _find_stored(connection, document, origin, defaults="false")
+        project = _save(connection, stored, document, origin, dryRun="true", defaults="false")
+        if (first := origins.setdefault(project["name"], origin)) != origin:
+            raise Failure("invalid_request", f"{first} and {origin} both describe {project['name']!r}. Keep one.")
+        trials.append((stored and as_written(stored), as_written(project)))
+    return trials
+
+
+def _require_dry_runs(connection: Connection) -> None:
+    """A manager that has none would take one for a real change. It refuses this harmless call instead."""
+    try:
+        connection.call("GET", "projects", limit=1, defaults="false")
+    except Rejected as rejection:
+        if "defaults" not in rejection.fields:
+            raise
+        advice = "Upgrade it, or use the `cicd` of its version."
+        raise Failure(
+            "manager_too_old", f"The manager at {connection.url} is older than this client. {advice}"
+        ) from None
+
+
+def _find_stored(connection: Connection, document: Any, origin: str, **query: str) -> Any:
     if not isinstance(document, dict):
-        raise UserError(
-            f"{origin} must be a project: a mapping with `name`, `git` and `steps`. Separate several with ---."
-        )
+        shape = "a mapping with `name`, `git` and `steps`. Separate several with ---."
+        raise Failure("invalid_request", f"{origin} must be a project: {shape}")
     name = str(document.get("name") or "").strip()
     # A name that cannot be looked up is left for the manager to explain.
-    is_name = name.strip(".") and not name.isdecimal() and "/" not in name and len(name) <= 100
-    stored = connection.find(f"projects/{segment(name)}") if is_name else None
+    is_name = name not in ("", ".", "..") and not name.isdecimal() and "/" not in name and len(name) <= 100
+    return connection.find(f"projects/{segment(name)}", **query) if is_name else None
+
+
+def _save(connection: Connection, stored: Json | None, document: Json, origin: str, **query: str) -> Any:
+    method, path = ("PUT", f"projects/{stored['id']}") if stored else ("POST", "projects")
     try:
-        if not stored:
-            return "created", connection.call("POST", "projects", document)
-        project = connection.call("PUT", f"projects/{stored['id']}", document)
+        return connection.call(method, path, document, **query)
     except Rejected as rejection:
         lines = [f"{field}: {problem}" for field, problem in rejection.fields.items()] or [rejection.message]
-        raise UserError("\n  ".join([f"{origin} was not applied:", *lines])) from None
-    return "unchanged" if project["revision"] == stored["revision"] else "updated", project
+        raise Failure(rejection.code, "\n  ".join([f"{origin} was not applied:", *lines]), rejection.fields) from None

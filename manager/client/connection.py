@@ -1,5 +1,8 @@
 """Calls the manager's API."""
 
+import time
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -8,18 +11,31 @@ import requests
 from shared.errors import UserError
 from shared.http import describe_failure, error_of, open_session
 
-_TIMEOUT_SECONDS = (10, 60)
+Json = dict[str, Any]
+
+_PAGE_SIZE = 1000
 
 
-class Unreachable(UserError):
+class Failure(UserError):
+    """An error with a stable code, which --json gives to scripts."""
+
+    def __init__(self, code: str, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.fields = fields or {}
+
+
+class Unreachable(Failure):
     """The manager is down or restarting. The same call may work later."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__("unreachable", message)
 
-class Rejected(UserError):
+
+class Rejected(Failure):
     def __init__(self, response: requests.Response) -> None:
-        self.code, message = error_of(response)
-        self.fields: dict[str, str] = response.json()["error"].get("fields", {}) if self.code else {}
-        super().__init__(message)
+        code, message = error_of(response)
+        super().__init__(code or "not_a_manager", message, response.json()["error"].get("fields") if code else None)
 
 
 def segment(name: object) -> str:
@@ -29,6 +45,8 @@ def segment(name: object) -> str:
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         self.url = url.strip().rstrip("/")
+        self.timeout_seconds = (10.0, 60.0)  # to connect, and between bytes
+        self._last_date: tuple[str | None, float] = None, 0
         if not self.url.startswith(("http://", "https://")):
             raise UserError(f"The manager's address {url!r} must start with http:// or https://.")
         try:
@@ -45,11 +63,26 @@ class Connection:
         try:
             return response.json() if response.content else None
         except ValueError:
-            raise UserError(f"{self.url} did not answer as a manager does. Check the address.") from None
+            raise Failure("not_a_manager", f"{self.url} did not answer as a manager does. Check the address.") from None
 
-    def find(self, path: str) -> Any:
+    def items(self, path: str, **query: Any) -> Iterator[Json]:
+        """Every item of a list, page after page."""
+        offset = 0
+        while True:
+            page = self.call("GET", path, limit=_PAGE_SIZE, offset=offset, **query)
+            yield from page["items"]
+            offset += len(page["items"])
+            if not page["items"] or offset >= page["total"]:
+                return
+
+    def now(self) -> float:
+        """The time on the manager, whose clock stamps the tasks and may differ from this one."""
+        date, received_at = self._last_date
+        return parsedate_to_datetime(date).timestamp() + time.monotonic() - received_at if date else time.time()
+
+    def find(self, path: str, **query: Any) -> Any:
         try:
-            return self.call("GET", path)
+            return self.call("GET", path, **query)
         except Rejected as rejection:
             if rejection.code == "not_found":
                 return None
@@ -58,10 +91,11 @@ class Connection:
     def request(self, method: str, path: str, **options: Any) -> requests.Response:
         try:
             response = self._http.request(
-                method, f"{self.url}/api/{path}", timeout=_TIMEOUT_SECONDS, allow_redirects=False, **options
+                method, f"{self.url}/api/{path}", timeout=self.timeout_seconds, allow_redirects=False, **options
             )
         except requests.RequestException as error:
             raise Unreachable(f"{describe_failure(self.url, error)}. Check that it runs, and the address.") from None
+        self._last_date = response.headers.get("Date"), time.monotonic()
         if response.status_code in (502, 503, 504):
             raise Unreachable(error_of(response)[1])
         if response.status_code >= 300:

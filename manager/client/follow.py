@@ -3,20 +3,21 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import requests
 
-from manager.client.connection import Connection, Unreachable
-
-Json = dict[str, Any]
+from manager.client.connection import Connection, Json, Unreachable
 
 _GIVE_UP_SECONDS = 600
 _RECONNECT_SECONDS = 0.5
 
 
 def follow(
-    connection: Connection, task_id: int, on_lines: Callable[[list[Json]], None], on_notice: Callable[[str], None]
+    connection: Connection,
+    task_id: int,
+    on_lines: Callable[[list[Json]], None],
+    on_notice: Callable[[str], None],
+    on_task: Callable[[Json], None] = lambda _: None,
 ) -> Json:
     """Returns the finished task."""
     last_seq = 0
@@ -34,8 +35,10 @@ def follow(
                     if name == "log":
                         on_lines(data["items"])
                         last_seq = data["items"][-1]["seq"]
-                    elif name == "task" and data["queueReason"] and data["message"] != notice:
-                        on_notice(notice := data["message"])
+                    elif name == "task":
+                        on_task(data)
+                        if (data["queueReason"] or data["status"] == "waiting") and data["message"] != notice:
+                            on_notice(notice := data["message"])
         except requests.RequestException:
             pass
         except Unreachable as error:

@@ -1,74 +1,136 @@
-"""What the client prints."""
+"""What the client prints. On a terminal, nothing that a user wrote may act as a command to it."""
 
 import json
+import os
 import re
 import sys
-from typing import Any
+from datetime import datetime
+from typing import Any, TextIO
 
 import click
+import requests
 
-# Colour stays. Other escapes could retitle the terminal, move its cursor or write to the clipboard.
-_UNSAFE = re.compile(
-    r"\x1b(?!\[[0-9;]*m)(?:\[[0-9;?]*[ -~]|\][^\x07\x1b\n]*\x07?)?|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f-\x9f]"
-)
+from manager.client.connection import Failure, Json
+from shared.errors import UserError
+from shared.units import MEGABYTE
+
+# An escape could retitle the terminal, move its cursor or write to the clipboard. Both patterns start with one
+# class of characters, which keeps the search of a long log fast.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+_SEQUENCE = r"(?:(?<=\x1b)(?:\[[0-9:;<=>?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[(-+][0-~]|\\))?"
+_ESCAPES = _CONTROL + _SEQUENCE
+_ESCAPES_BUT_COLOUR = _CONTROL + r"(?!(?<=\x1b)\[[0-9;]*m)" + _SEQUENCE
+
+STATUS_COLOURS = {
+    "success": "green",
+    "failed": "red",
+    "running": "cyan",
+    "waiting": "yellow",
+    "queued": "yellow",
+    "canceled": "magenta",
+    "reverted": "magenta",
+}
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """One that understands escapes."""
+    return stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def has_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def shows_progress() -> bool:
+    """Not beside a pipe, whose reader may write to the same screen."""
+    return is_terminal(sys.stderr) and (sys.stdout.isatty() or sys.stdout.seekable())
+
+
+def without_escapes(text: str) -> str:
+    return re.sub(_ESCAPES, "", text)
+
+
+def one_line(text: str | None) -> str:
+    return " ".join(without_escapes(text or "").split())
+
+
+def paint(text: str, colour: str | None, stream: TextIO) -> str:
+    """`colour` may also be `bold` or `dim`."""
+    if not colour or not has_colour(stream):
+        return text
+    return click.style(text, **{colour: True} if colour in ("bold", "dim") else {"fg": colour})
+
+
+def print_bytes(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
 
 
 def print_text(text: str) -> None:
+    """A pipe gets it exactly. A terminal gets no escape but colour, which ends with the text."""
     if sys.stdout.isatty():
-        text = _UNSAFE.sub("", text)
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+        text = re.sub(_ESCAPES_BUT_COLOUR if has_colour(sys.stdout) else _ESCAPES, "", text)
+        text += "\x1b[0m" if "\x1b" in text else ""
+    print_bytes(text.encode(errors="replace"))
+
+
+def say(text: str, colour: str | None = None) -> None:
+    click.echo(paint(without_escapes(text), colour, sys.stdout))
+
+
+def notice(text: str, colour: str | None = None) -> None:
+    click.echo(paint(without_escapes(text), colour, sys.stderr), err=True)
 
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value))
 
 
-def print_lines(lines: list[dict[str, Any]]) -> None:
+def print_result(as_json: bool, value: Any, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(text)
+
+
+def print_lines(lines: list[Json]) -> None:
     print_text("".join([line["text"] + "\n" for line in lines]))
 
 
-def print_json_lines(lines: list[dict[str, Any]]) -> None:
+def print_json_lines(lines: list[Json]) -> None:
     click.echo("\n".join(map(json.dumps, lines)))
 
 
-def notice(text: str) -> None:
-    click.echo(_UNSAFE.sub("", text), err=True)
+def print_reply(response: requests.Response, indent: bool = False) -> None:
+    """Anything but JSON is passed on as it arrives."""
+    media_type = response.headers.get("Content-Type", "")
+    try:
+        if media_type.startswith("application/json") and response.content:
+            text = json.dumps(response.json(), indent=2, ensure_ascii=False) if indent else response.content.decode()
+            print_text(text + "\n")
+        elif not sys.stdout.isatty():
+            for block in response.iter_content(None if response.raw.chunked else MEGABYTE):
+                print_bytes(block)
+        elif media_type.startswith("text/"):
+            for text in response.iter_content(None, decode_unicode=True):
+                print_text(text)
+        elif response.status_code != 204:
+            raise UserError(f"The reply is {media_type}, which a terminal cannot show. Send it to a file with >.")
+    except requests.RequestException:
+        raise Failure(
+            "broken_off", "The connection broke, so the output is not whole. Run the command again."
+        ) from None
 
 
-def task_title(task: dict[str, Any]) -> str:
+def task_title(task: Json) -> str:
     return f"{task['projectName']} #{task['number']} (task {task['id']})"
 
 
-def print_tasks(tasks: list[dict[str, Any]]) -> None:
-    rows = [["TASK", "PROJECT", "NUMBER", "KIND", "STATUS", "COMMIT", "MESSAGE"]]
-    for task in tasks:
-        message = " ".join((task["message"] or "").split())
-        rows.append(
-            [
-                str(task["id"]),
-                task["projectName"],
-                f"#{task['number']}",
-                task["trigger"] if task["trigger"] in ("rollback", "recovery") else task["kind"],
-                task["status"],
-                (task["commit"] or "")[:10],
-                message,
-            ]
-        )
-    print_table(rows)
+def timestamp(rfc3339: str) -> float:
+    return datetime.fromisoformat(rfc3339.replace("Z", "+00:00")).timestamp()
 
 
-def print_environments(environments: list[dict[str, Any]]) -> None:
-    rows = [["ENVIRONMENT", "TARGET", "RUNS", "COMMIT", "SINCE"]]
-    for environment in environments:
-        for target in environment["targets"]:
-            runs = {"live": f"build #{target['buildNumber']}", "none": "nothing"}.get(target["state"], target["state"])
-            rows.append(
-                [environment["name"], target["name"], runs, (target["commit"] or "")[:10], target["since"] or ""]
-            )
-    print_table(rows)
-
-
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print_text("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))
+def seconds_run(task: Json, now: float) -> float:
+    """Until it starts, the time that it has waited."""
+    end = timestamp(task["finishedAt"]) if task["finishedAt"] else now
+    return max(0, end - timestamp(task["startedAt"] or task["createdAt"]))

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from manager.client.connection import Connection
+from manager.client.connection import Connection, Failure
 from shared.errors import UserError
 from shared.private import write_private_file
 
@@ -28,6 +28,15 @@ def save_profile(url: str, token: str) -> None:
     write_private_file(profile_path(), json.dumps({"url": url, "token": token}))
 
 
+def forget_token() -> str | None:
+    """Returns the address that it was for, which stays as the default of the next `login`."""
+    profile = _load()
+    if not profile.get("token"):
+        return None
+    save_profile(url := profile.get("url", DEFAULT_URL), "")
+    return url
+
+
 def manager_url() -> str:
     return (os.environ.get("CICD_URL") or _load().get("url") or DEFAULT_URL).strip().rstrip("/")
 
@@ -38,5 +47,6 @@ def connect() -> Connection:
     if not token and (profile := _load()).get("url") == url:  # a saved token goes only to its own manager
         token = profile.get("token", "")
     if not token:
-        raise UserError(f"You are not signed in to {url}. Run `cicd login`, or set CICD_URL and CICD_API_TOKEN.")
+        advice = "Run `cicd login`, or set CICD_URL and CICD_API_TOKEN."
+        raise Failure("not_signed_in", f"You are not signed in to {url}. {advice}")
     return Connection(url, token)

@@ -1,36 +1,71 @@
 """What the commands that start or name a task have in common."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
 
 import click
 
 from manager.client import output
-from manager.client.connection import Connection
+from manager.client.connection import Connection, Failure, Json
 from manager.client.follow import follow
-from shared.errors import UserError
 
 EXIT_CODES = {"success": 0, "failed": 1, "canceled": 3}
+WOULD_CHANGE = 4
 INTERRUPTED = 130
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 detach_option = click.option("--detach", "-d", is_flag=True, help="Only queue it.")
 
 
-def watch(connection: Connection, task: dict[str, Any], detach: bool, as_json: bool) -> None:
+def watch_queued(connection: Connection, task: Json, detach: bool, as_json: bool) -> None:
     output.notice(f"Queued {output.task_title(task)}.")
+    output.notice(f"{connection.url}/tasks/{task['id']}")
     if task["status"] == "waiting":
         output.notice(task["message"])
     elif not detach:
-        try:
-            task = follow(connection, task["id"], (lambda _: None) if as_json else output.print_lines, output.notice)
-        except KeyboardInterrupt:
-            output.notice(f"\nThe task goes on. Stop it with `cicd cancel {task['id']}`.")
-            sys.exit(INTERRUPTED)
-        output.notice(f"{output.task_title(task)}: {task['status']}")
+        task = watch_to_end(connection, task["id"], as_json)
+    exit_with(task, as_json)
+
+
+def exit_with(task: Json, as_json: bool) -> None:
     if as_json:
         output.print_json(task)
     sys.exit(EXIT_CODES.get(task["status"], 0))
+
+
+def watch_to_end(connection: Connection, task_id: int, as_json: bool) -> Json:
+    try:
+        task = show_log(connection, task_id, (lambda _: None) if as_json else output.print_lines)
+    except KeyboardInterrupt:
+        output.notice(f"\nThe task goes on. Stop it with `cicd cancel {task_id}`.")
+        sys.exit(INTERRUPTED)
+    if output.shows_progress():
+        from manager.client.summary import print_summary
+
+        print_summary(connection, task)
+    else:
+        output.notice(f"{output.task_title(task)}: {task['status']}")
+    return task
+
+
+def show_log(connection: Connection, task_id: int, print_lines: Callable[[list[Json]], None]) -> Json:
+    """Follows it, above a bar if this is a terminal. Returns the finished task."""
+    if not output.shows_progress():
+        return follow(connection, task_id, print_lines, output.notice)
+    from manager.client.progress import LiveBar, Reading
+
+    task: Json = {}
+
+    def read() -> Reading | None:
+        if not task:
+            return None
+        phase = task["status"] == "running" and task["phase"]
+        seconds = output.seconds_run(task, connection.now())
+        colour = output.STATUS_COLOURS.get(task["status"], "cyan")
+        return Reading(phase or task["status"], task["progress"], seconds, task["message"] or "", colour)
+
+    with LiveBar(read) as bar:
+        return follow(connection, task_id, bar.lifted()(print_lines), bar.lifted()(output.notice), task.update)
 
 
 def find_task(connection: Connection, task: str, status: str | None = None, kind: str | None = None) -> int:
@@ -44,5 +79,6 @@ def find_task(connection: Connection, task: str, status: str | None = None, kind
     )
     if not latest:
         wanted = " ".join(filter(None, [{"success": "successful"}.get(status or "", status), kind or "task"]))
-        raise UserError(f"The project {task!r} has no {wanted}. `cicd status` lists tasks, and `cicd run` starts one.")
+        advice = "`cicd status` lists tasks, and `cicd run` starts one."
+        raise Failure("not_found", f"The project {task!r} has no {wanted}. {advice}")
     return int(latest[0]["id"])

@@ -41,7 +41,22 @@ def test_apply_run_logs_and_status(site):
         "failed",
         "success",
     ]
-    assert site.cicd("apply", "-f", "-", stdin=text.replace("1.10", "no")).stdout == f"{name}: updated\n"
+    assert site.cicd("apply", "-f", "-", stdin=text.replace("1.10", "no")).stdout.startswith(f"{name}: updated\n")
+    task_id = passed.stderr.partition("(task ")[2].partition(")")[0]
+    title = f"{name} #1 (task {task_id})"
+    assert passed.stderr == f"Queued {title}.\n{site.url}/tasks/{task_id}\n{title}: success\n"
+    assert site.cicd("api", "get", f"/api/tasks/{task_id}/log").stdout == passed.stdout
+
+
+def test_api_sends_a_body_and_prints_the_reply(site):
+    name = site.unique("凭据")
+    created = site.cicd(
+        "api", "POST", "credentials", "-", stdin=json.dumps({"name": name, "type": "secret", "value": "x"})
+    )
+    assert json.loads(created.stdout) == site.call("GET", f"credentials/{name}")
+    deleted = site.cicd("api", "DELETE", f"credentials/{name}")
+    assert (deleted.returncode, deleted.stdout) == (0, "")
+    assert site.request("GET", f"credentials/{name}").status_code == 404
 
 
 def test_login_saves_a_private_token_for_that_manager_only(site, tmp_path):
@@ -54,6 +69,9 @@ def test_login_saves_a_private_token_for_that_manager_only(site, tmp_path):
     assert (tmp_path / "cicd/profile.json").stat().st_mode & 0o777 == 0o600
     assert site.cicd("status", **env, CICD_URL="").returncode == 0
     assert "not signed in" in site.cicd("status", **env, CICD_URL=f"http://localhost:{site.port}").stderr
+
+    assert site.cicd("logout", **env).stdout == f"Signed out of {site.url}.\n"
+    assert json.loads(site.cicd("status", "--json", **env).stdout)["error"]["code"] == "not_signed_in"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,119 @@
+"""`status`: the latest tasks, and what a project's targets run."""
+
+import sys
+
+import click
+
+from manager.client import output, profile
+from manager.client.completion import complete_project
+from manager.client.connection import Json, segment
+from manager.client.tables import Row, print_table
+from manager.client.tasks import json_option
+from shared.units import format_duration
+
+_STATE_COLOURS = {"live": "green", "none": "dim", "unknown": "yellow"}
+
+
+@click.command()
+@click.argument("project", required=False, shell_complete=complete_project)
+@click.option("--limit", "-n", type=int, default=20, show_default=True)
+@json_option
+def status(project: str | None, limit: int, as_json: bool) -> None:
+    """List the latest tasks. For one project, also what each of its targets runs."""
+    connection = profile.connect()
+    tasks = connection.call("GET", "tasks", projectId=project, limit=limit)
+    environments = connection.call("GET", f"projects/{segment(project)}/environments")["items"] if project else []
+    if as_json:
+        output.print_json(tasks | {"environments": environments} if project else tasks)
+        return
+    if not sys.stdout.isatty():
+        _print_tasks(tasks["items"])
+    elif tasks["items"]:
+        _print_tasks_for_terminal(tasks["items"], connection.now())
+    else:
+        output.say(f"No tasks yet. `cicd run {project or 'PROJECT'}` starts one.")
+    if environments:
+        click.echo()
+        _print_environments(environments, connection.now())
+    for environment in environments:
+        if environment.get("autoPaused"):
+            _say_paused(str(project), environment["name"])
+
+
+def _say_paused(project: str, environment: str) -> None:
+    import shlex
+
+    command = shlex.join(["cicd", "resume", project, environment])
+    output.say(f"Automatic deploys to {environment} are paused since a rollback. Resume them: {command}", "yellow")
+
+
+def _kind(task: Json) -> str:
+    return str(task["trigger"] if task["trigger"] in ("rollback", "recovery") else task["kind"])
+
+
+def _short_commit(item: Json) -> str:
+    return (item["commit"] or "")[:10]
+
+
+def _ago(time: str, now: float) -> str:
+    seconds = now - output.timestamp(time)
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return "just now"
+
+
+def _print_tasks(tasks: list[Json]) -> None:
+    rows = [
+        [
+            str(task["id"]),
+            task["projectName"] or "",
+            f"#{task['number']}",
+            _kind(task),
+            task["status"],
+            _short_commit(task),
+            " ".join((task["message"] or "").split()),
+        ]
+        for task in tasks
+    ]
+    print_table(["TASK", "PROJECT", "NUMBER", "KIND", "STATUS", "COMMIT", "MESSAGE"], rows)
+
+
+def _print_tasks_for_terminal(tasks: list[Json], now: float) -> None:
+    rows: list[Row] = []
+    for task in tasks:
+        state = f"running {task['progress']}%" if task["status"] == "running" else task["status"]
+        subject = (task["commitMessage"] or "").partition("\n")[0]
+        rows.append(
+            [
+                str(task["id"]),
+                f"{task['projectName']} #{task['number']}",
+                _kind(task) + (f" → {task['environment']}" if task["environment"] else ""),
+                (state, output.STATUS_COLOURS.get(task["status"])),
+                (task["ref"] or "").removeprefix("refs/heads/").removeprefix("refs/tags/"),
+                (_short_commit(task), "dim"),
+                _ago(task["createdAt"], now),
+                format_duration(output.seconds_run(task, now)) if task["startedAt"] else "",
+                (task["status"] == "success" and subject) or task["message"] or "",
+            ]
+        )
+    header = ["TASK", "PROJECT", "KIND", "STATUS", "REF", "COMMIT", "WHEN", "TOOK", "MESSAGE"]
+    print_table(header, rows, optional=["COMMIT", "TOOK", "REF", "WHEN", "KIND"])
+
+
+def _print_environments(environments: list[Json], now: float) -> None:
+    rows: list[Row] = []
+    for environment in environments:
+        for target in environment["targets"]:
+            runs = {"live": f"build #{target['buildNumber']}", "none": "nothing"}.get(target["state"], target["state"])
+            since = target["since"] or ""
+            rows.append(
+                [
+                    environment["name"],
+                    target["name"],
+                    (runs, _STATE_COLOURS.get(target["state"])),
+                    (_short_commit(target), "dim"),
+                    _ago(since, now) if since and sys.stdout.isatty() else since,
+                ]
+            )
+    print_table(["ENVIRONMENT", "TARGET", "RUNS", "COMMIT", "SINCE"], rows, optional=["COMMIT"])

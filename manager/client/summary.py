@@ -1,0 +1,58 @@
+"""How a task ended, in a few lines under its log on a terminal."""
+
+import sys
+from contextlib import suppress
+
+from manager.client import output
+from manager.client.connection import Connection, Failure, Json
+from manager.client.tables import Row, print_fitted
+from shared.units import format_duration
+
+MAX_LISTED = 20  # of steps, and of targets
+MAX_FAILED_TESTS = 10
+
+
+def print_summary(connection: Connection, task: Json) -> None:
+    output.notice("")
+    if rows := _outcomes("step", task["steps"]) + _outcomes("target", task["targets"]):
+        print_fitted(rows, sys.stderr)
+    if task["tests"]["total"]:
+        _print_tests(connection, task)
+    took = f" in {format_duration(output.seconds_run(task, connection.now()))}" if task["startedAt"] else ""
+    output.notice(f"{output.task_title(task)}: {task['status']}{took}", output.STATUS_COLOURS.get(task["status"]))
+    if task["status"] != "success" and task["message"]:
+        output.notice(task["message"])
+
+
+def _outcomes(kind: str, parts: list[Json]) -> list[Row]:
+    """Of too many, those that went wrong come first."""
+    hidden = len(parts) - MAX_LISTED
+    if hidden > 0:
+        parts = sorted(parts, key=lambda part: (part["status"] != "failed", part["status"] == "success"))[:MAX_LISTED]
+    rows: list[Row] = [
+        [
+            (kind, "dim"),
+            part["name"],
+            (part["status"], output.STATUS_COLOURS.get(part["status"], "dim")),
+            "" if part["durationMs"] is None else format_duration(part["durationMs"] / 1000),
+            f"exit code {part['exitCode']}" if part.get("exitCode") else part.get("message") or "",
+        ]
+        for part in parts
+    ]
+    return [*rows, ["", (f"and {hidden} more", "dim"), "", "", ""]] if hidden > 0 else rows
+
+
+def _print_tests(connection: Connection, task: Json) -> None:
+    total, failed, skipped = (task["tests"][key] for key in ("total", "failed", "skipped"))
+    output.notice(f"Tests: {total - failed - skipped} passed, {failed} failed, {skipped} skipped")
+    if not failed:
+        return
+    with suppress(Failure):  # the task's outcome is known, and must stay the exit code
+        cases = connection.call("GET", f"tasks/{task['id']}/tests", status="failed", limit=MAX_FAILED_TESTS)["items"]
+        rows: list[Row] = [
+            [(case["status"], "red"), ".".join(filter(None, [case["suite"], case["name"]])), case["message"] or ""]
+            for case in cases
+        ]
+        if failed > len(cases):
+            rows.append(["", (f"and {failed - len(cases)} more", "dim"), ""])
+        print_fitted(rows, sys.stderr)
