@@ -13,6 +13,7 @@ from manager.cluster.lease import LeaseLost
 from manager.db import wake_feed
 from manager.db.database import DatabaseUnavailable
 from manager.db.wakeups import DISPATCH, LEADING, LEASE, OUTBOX, runner_topic
+from manager.deploys.retention import apply_retention
 from manager.dispatch.dispatcher import dispatch_round
 from manager.dispatch.sweep import Sweeper
 from manager.errors import Unavailable
@@ -22,6 +23,7 @@ from manager.notifications.sender import Sender, forget_old_messages
 from manager.runners.commands import remove_old_synchronous, runners_with_offers
 from manager.tasks.artifacts import remove_spent_relay_files
 from manager.tasks.purge import purge_deleted_projects
+from manager.triggers.clock import forget_old_deliveries, run_due_triggers
 from manager.web.services import Services
 
 log = logging.getLogger(__name__)
@@ -56,8 +58,11 @@ def start_loops(services: Services) -> Group:
     as_leader(sweep_seconds, purge_deleted_projects)
     as_leader(sweep_seconds, watch_runners)
     as_leader(sweep_seconds, mirror_to_wiki)
+    as_leader(0.5, run_due_triggers)
+    as_leader(600, forget_old_deliveries)
     as_leader(1, Sender().send_due, OUTBOX)
     as_leader(60, forget_old_messages)
+    as_leader(60, lambda leader: apply_retention(leader) > 0)
     as_leader(60, _forget)
     return loops
 

@@ -47,7 +47,13 @@ def _cancel(tx: Transaction, task_id: int) -> None:
 
 
 def _drop_work_in_flight(tx: Transaction) -> None:
+    tx.execute("UPDATE agent SET session = NULL")  # a runner that registered after the backup must not look superseded
     tx.execute("UPDATE agent_command SET status = 'expired' WHERE status IN ('pending', 'claimed', 'acked')")
+    tx.execute(
+        "UPDATE delivery SET decision = 'skipped', message = ?, due_at = NULL WHERE due_at IS NOT NULL",
+        "Not built, because the manager was restored from a backup.",
+    )
+    tx.execute("UPDATE project_timer SET command_id = NULL")
     tx.execute(
         "UPDATE outbox_message SET status = 'failed', error = ?, finished_at = NOW_MS() WHERE status = 'pending'",
         "Not sent, because the manager was restored from a backup.",

@@ -12,11 +12,12 @@ from manager.db.session import Reader, Transaction
 from manager.deploys import going_back
 from manager.deploys.view import EnvironmentView, describe_environment
 from manager.errors import Conflict
-from manager.projects.store import current_document, get_project
+from manager.projects.store import current_document, find_environment_id, get_project
 from manager.routes.changes import change
 from manager.routes.declare import Listing, Routes, listing
 from manager.tasks import promotion, queue
 from manager.tasks.api import shown
+from manager.tasks.automatic import set_paused
 from manager.tasks.creation import Trigger
 from manager.tasks.store import Task, get_task
 from manager.tasks.view import TaskView
@@ -81,6 +82,19 @@ def _restart(tx: Transaction, project: str | int, name: str, subset: list[str] |
 def _require_maintainer_if_guarded(db: Reader, project: str | int, name: str, verb: str) -> None:
     if current_document(db, get_project(db, project)).environment(name).approval:
         guard.require(Access.MAINTAINER, f"{verb} an environment that needs approval")
+
+
+@routes.post("/projects/<project>/environments/<name>/resume", Access.MAINTAINER)
+def resume_automatic_deploys(project: str, name: str) -> EnvironmentView:
+    """Let triggered builds deploy here again after a rollback. The next one does."""
+
+    def resume(tx: Transaction) -> EnvironmentView:
+        stored = get_project(tx, project, lock=True)
+        environment = current_document(tx, stored).environment(name)
+        set_paused(tx, find_environment_id(tx, stored.id, name), False)
+        return describe_environment(tx, stored.id, environment)
+
+    return change(resume)
 
 
 @routes.post("/tasks/<id:task_id>/retry", Access.DEVELOPER, status=201)

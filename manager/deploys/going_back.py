@@ -10,6 +10,7 @@ from manager.projects.document import Environment
 from manager.projects.store import current_document, get_project
 from manager.resources.fleet import DEPLOY_NEEDS
 from manager.tasks import lifecycle, logs, store
+from manager.tasks.automatic import set_paused
 from manager.tasks.creation import Trigger, check_queue_limit, create_task, destination, pending
 from manager.tasks.promotion import of_build
 from manager.tasks.store import Task
@@ -44,6 +45,7 @@ def roll_back(
         priority=_ROLLBACK_PRIORITY,
         **values,
     )
+    set_paused(tx, environment_id, True)
     for other in unfinished:
         if other.kind == "build" and other.turn is None:
             tx.update("task", other.id, superseded=1)

@@ -6,6 +6,7 @@ from manager.db.session import Duplicate, Transaction
 from manager.db.wakeups import task_topic
 from manager.errors import Conflict, Forbidden, Unavailable
 from manager.runners.store import Runner
+from manager.tasks.automatic import newer_build_live, set_paused
 from manager.tasks.ownership import working_task
 
 
@@ -21,9 +22,14 @@ def take_turn(tx: Transaction, agent: Runner, task_id: int) -> None:
             "deploy_superseded",
             f"Not deployed, because {task.environment} was rolled back after this build was requested.",
         )
+    if task.is_automatic and (number := newer_build_live(tx, task.environment_id, task.build_number)):
+        raise Conflict("deploy_superseded", f"Not deployed, because {task.environment} runs the later build #{number}.")
     busy = Unavailable("environment_busy", f"Another task is deploying to {task.environment}.")
-    waiting = "SELECT id FROM task WHERE environment_id = ? AND status = 'queued' AND kind != 'build' LIMIT 1"
-    if task.kind == "build" and tx.value(waiting, task.environment_id):
+    queued = tx.column(
+        "SELECT action FROM task WHERE environment_id = ? AND status = 'queued' AND kind != 'build'",
+        task.environment_id,
+    )
+    if task.kind == "build" and queued:
         raise busy
     last_turn = tx.value("SELECT last_turn FROM environment WHERE id = ? FOR UPDATE", task.environment_id)
     # Following the clock keeps turns rising even after the database is restored from a backup.
@@ -33,4 +39,6 @@ def take_turn(tx: Transaction, agent: Runner, task_id: int) -> None:
     except Duplicate:
         raise busy from None
     tx.update("environment", task.environment_id, last_turn=turn)
+    if task.action == "deploy" and not task.is_automatic and "rollback" not in queued:
+        set_paused(tx, task.environment_id, False)
     tx.wake(task_topic(task.id))

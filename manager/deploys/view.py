@@ -10,6 +10,7 @@ from manager.deploys.record import TargetRecord
 from manager.projects.document import Environment
 from manager.projects.store import find_environment_id
 from manager.targets.store import TARGETS
+from manager.tasks.automatic import is_paused
 from manager.tasks.store import get_task
 from manager.web.replies import rfc3339
 
@@ -29,6 +30,7 @@ class PlacedView(TypedDict):
 class EnvironmentView(TypedDict):
     name: str
     approval: bool
+    autoPaused: bool
     targets: list[PlacedView]
 
 
@@ -40,6 +42,7 @@ def describe_environment(db: Reader, project_id: int, environment: Environment) 
     return {
         "name": environment.name,
         "approval": environment.approval,
+        "autoPaused": bool(environment.auto) and is_paused(db, project_id, environment.name),
         "targets": [_describe_target(db, each, names.get(each), records.get(each)) for each in ids],
     }
 

@@ -5,7 +5,6 @@ REASONS: dict[str, str] = {
     "rejected": "Approval was refused",
     "superseded": "Superseded by a later deploy",
     "deploy_superseded": "Not deployed, because of a later rollback",
-    "replaced": "Replaced by a newer push",
     "restored": "Canceled by a restore from backup",
     "checkout_failed": "Checkout failed",
     "ref_not_found": "The branch or tag does not exist",

@@ -9,6 +9,8 @@ from manager.projects import links, store
 from manager.projects.document import ProjectDocument
 from manager.projects.reach import check_no_wider
 from manager.projects.store import Project
+from manager.projects.timers import set_timers
+from manager.projects.triggers import Triggers
 from manager.targets.store import TARGETS
 from manager.web.replies import rfc3339
 from shared.validation import Invalid
@@ -46,6 +48,7 @@ def save_project(tx: Transaction, reference: str | None, written: ProjectDocumen
         raise name_taken("project", document.name) from None
     store.add_revision(tx, project_id, revision, document)
     store.set_links(tx, project_id, linked)
+    set_timers(tx, project_id, document.triggers)
     return store.get_project(tx, project_id)
 
 
@@ -74,6 +77,8 @@ def delete_project(tx: Transaction, reference: str) -> Project:
         raise Conflict("in_use", f"{project.name} has {tasks} unfinished task(s). Wait for them or cancel them first.")
     tx.update("project", project.id, name=None)
     store.set_links(tx, project.id, set())
+    set_timers(tx, project.id, Triggers())
+    tx.execute("UPDATE delivery SET due_at = NULL WHERE due_at IS NOT NULL AND project_id = ?", project.id)
     return project
 
 

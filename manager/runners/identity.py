@@ -43,7 +43,7 @@ def authenticate(db: Reader, credentials: Credentials) -> Runner:
             f"The {runner.kind} {runner.name} is disabled. "
             f'PUT /api/{runner.kind}s/{runner.id} {{"enabled": true}} enables it.',
         )
-    if credentials.session not in (None, runner.session):
+    if runner.session and credentials.session not in (None, runner.session):  # a restore forgets sessions
         raise Conflict(
             "superseded",
             f"Another process has registered as the {runner.kind} {runner.name}, so this one must stop. "

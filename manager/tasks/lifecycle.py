@@ -97,10 +97,16 @@ def cancel(tx: Transaction, task_id: int, username: str) -> Task:
         for command in open_commands
     )
     if has_begun and task.agent_id:
-        logs.append(tx, task.id, [logs.remark(tx, f"{username} asked to cancel.")])
+        logs.append(tx, task.id, [logs.remark(tx, f"Canceled by {username}. Stopping…")])
         tx.update("task", task.id, cancel_requested=1, message="Canceling…")
         commands.send(tx, task.agent_id, task.id, "cancel_task", CancelTask(task_id=task.id))
         tx.wake(*(command_topic(command.id) for command in open_commands))
     else:
         end_without_agent(tx, task, "canceled", "canceled", f"Canceled by {username} before it began.")
     return get_task(tx, task.id)
+
+
+def cancel_unless_deploying(tx: Transaction, task_id: int, by: str) -> None:
+    task = get_task(tx, task_id, lock=True)
+    if not task.is_finished and task.turn is None:
+        cancel(tx, task_id, by)

@@ -5,12 +5,14 @@ from typing import Any
 
 from manager.db.session import Reader, Transaction
 from manager.errors import ApiError, Conflict, Forbidden
-from manager.projects.store import current_document, get_project
+from manager.projects.store import current_document, find_environment_id, get_project, load_document
 from manager.resources.fleet import DEPLOY_NEEDS
 from manager.tasks import lifecycle, logs, store
 from manager.tasks.artifacts import is_whole
+from manager.tasks.automatic import is_paused, newer_build_live
 from manager.tasks.creation import Trigger, check_queue_limit, create_task, destination
 from manager.tasks.store import Task
+from shared.protocol import MAX_MESSAGE_CHARACTERS
 from shared.validation import Invalid
 
 
@@ -54,25 +56,46 @@ def _check_promotable(db: Reader, build: Task) -> None:
     ):
         raise Conflict("not_promotable", f"Task {build.id} is not a finished build whose artifacts were all uploaded.")
     if not is_whole(db, build, kept_only=True):
-        raise Conflict(
-            "not_promotable", f"Task {build.id} has an artifact with `store: false`. Build it again to deploy."
-        )
+        cause = "one has `store: false`, or retention has removed them"
+        raise Conflict("not_promotable", f"Not all artifacts of task {build.id} are kept: {cause}. Build it again.")
 
 
-def request_approval(tx: Transaction, task_id: int) -> None:
-    """After a build for an environment with `approval`, the deploy is a task of its own."""
+def request_deploys(tx: Transaction, task_id: int) -> None:
+    """After a build, a deploy that needs approval is a task of its own, and so is each further one of `auto`."""
     build = store.get_task(tx, task_id)
-    if build.kind != "build" or build.status != "success" or not build.environment or json.loads(build.target_ids):
+    if build.kind != "build" or build.status != "success":
         return
+    names = [build.environment] if build.environment and not json.loads(build.target_ids) else []
+    if build.is_automatic:
+        automatic = load_document(tx, build.project_id, build.revision).auto_environments(build.ref)
+        names += [environment.name for environment in automatic if environment.name != build.environment]
+    if notes := [_request_deploy(tx, build, name) for name in names]:
+        logs.append(tx, build.id, [logs.remark(tx, note) for note in notes])
+        tx.update("task", build.id, message=" ".join([build.message or "", *notes]).strip()[:MAX_MESSAGE_CHARACTERS])
+
+
+def _request_deploy(tx: Transaction, build: Task, name: str) -> str:
     try:
-        if build.superseded:
+        if build.superseded and name == build.environment:
             raise Conflict("superseded", "A rollback came after this build was requested.")
-        deploy = promote(tx, build.id, build.environment, None, Trigger(build.trigger_kind, build.triggered_by), None)
-        note = f"Its deploy to {build.environment} is task {deploy.id}, which needs `cicd approve {deploy.id}`."
+        if build.is_automatic:
+            _check_automatic(tx, build, name)
+        deploy = promote(tx, build.id, name, None, Trigger(build.trigger_kind, build.triggered_by), None)
     except (ApiError, Invalid) as refusal:
-        note = f"It will not be deployed: {refusal}"
-    logs.append(tx, build.id, [logs.remark(tx, note)])
-    tx.update("task", build.id, message=f"{build.message or ''} {note}".strip())
+        return f"It will not be deployed to {name}: {refusal}"
+    approval = f", which needs `cicd approve {deploy.id}`" if deploy.status == "waiting" else ""
+    return f"Its deploy to {name} is task {deploy.id}{approval}."
+
+
+def _check_automatic(tx: Transaction, build: Task, name: str) -> None:
+    get_project(tx, build.project_id, lock=True)  # a rollback holds it too
+    if is_paused(tx, build.project_id, name):
+        raise Conflict("auto_paused", "A rollback has paused automatic deploys. Resume them, or deploy by hand.")
+    environment_id = find_environment_id(tx, build.project_id, name)
+    requested = store.unfinished_in_environment(tx, environment_id) if environment_id else []
+    newer = [task.build_number for task in requested if task.kind == "deploy" and task.build_number > build.number]
+    if number := max(newer, default=None) or newer_build_live(tx, environment_id, build.number):
+        raise Conflict("superseded", f"The later build #{number} is there already, or on its way.")
 
 
 def decide(tx: Transaction, task_id: int, approved: bool, username: str) -> Task:

@@ -9,8 +9,9 @@ from manager.db.session import Transaction
 from manager.errors import Forbidden
 from manager.projects.document import ProjectDocument
 from manager.projects.git import CommitId, GitRef, full_ref
-from manager.projects.store import current_document, get_project
+from manager.projects.store import Project, current_document, get_project
 from manager.resources.fleet import Needs
+from manager.tasks.automatic import own_environment
 from manager.tasks.creation import Trigger, check_queue_limit, create_task, destination, pending
 from manager.tasks.store import Task
 from shared.models import Document, Label, Variables
@@ -31,16 +32,41 @@ def enqueue_build(
 ) -> Task:
     project = get_project(tx, reference, lock=True)
     document = current_document(tx, project)
+    ref = request.ref or document.git.default_ref
+    ref, trusted = _trust_by_ref(document, ref) if request.trust_by_ref else (ref, True)
+    if request.environment and document.environment(request.environment) and not trusted:
+        raise Forbidden("untrusted", f"{ref or 'HEAD'} is not in git.trusted, so it cannot be deployed.")
+    return _create_build(tx, project, document, request.model_copy(update={"ref": ref}), trusted, trigger, queue_limit)
+
+
+def enqueue_triggered(
+    tx: Transaction, project_id: int, request: BuildRequest, head: str | None, trigger: Trigger, queue_limit: int
+) -> Task:
+    """`head` is the remote's default branch, if that is known."""
+    project = get_project(tx, project_id, lock=True)
+    document = current_document(tx, project)
+    ref, trusted = _trust_by_ref(document, request.ref or document.git.default_ref, head)
+    environment = own_environment(tx, project.id, document, ref) if trusted else None
+    request = request.model_copy(update={"ref": ref, "environment": environment and environment.name})
+    return _create_build(tx, project, document, request, trusted, trigger, queue_limit)
+
+
+def _create_build(
+    tx: Transaction,
+    project: Project,
+    document: ProjectDocument,
+    request: BuildRequest,
+    trusted: bool,
+    trigger: Trigger,
+    queue_limit: int,
+) -> Task:
     parameters = document.resolve_parameters(request.parameters)
-    ref, trusted = _ref_and_trust(document, request)
+    check_queue_limit(tx, project, queue_limit)
     place: dict[str, Any] = {}
     if request.environment:
         environment = document.environment(request.environment)
-        if not trusted:
-            raise Forbidden("untrusted", f"{ref or 'HEAD'} is not in git.trusted, so it cannot be deployed.")
         # With approval the build has no targets: its deploy becomes a task of its own.
         place = destination(tx, project, environment, [] if environment.approval else None) | {"action": "deploy"}
-    check_queue_limit(tx, project, queue_limit)
     return create_task(
         tx,
         project,
@@ -49,7 +75,7 @@ def enqueue_build(
         priority=request.priority,
         trusted=trusted,
         needs=Needs(frozenset(map(int, document.resource_references())), trusted).key,
-        ref=ref,
+        ref=request.ref,
         commit_id=request.commit,
         parameters=json.dumps(parameters),
         steps=pending(document.step_names()),
@@ -72,10 +98,7 @@ def retry_build(tx: Transaction, task: Task, username: str, is_maintainer: bool,
     return enqueue_build(tx, task.project_id, request, Trigger("retry", username), queue_limit)
 
 
-def _ref_and_trust(document: ProjectDocument, request: BuildRequest) -> tuple[str | None, bool]:
-    ref = request.ref or document.git.default_ref
-    if not request.trust_by_ref:
-        return ref, True
+def _trust_by_ref(document: ProjectDocument, ref: str | None, head: str | None = None) -> tuple[str | None, bool]:
     # The agent would let a bare name fall back to a tag, which must not inherit the branch's trust.
     pinned = ref and full_ref(ref)
-    return (pinned, True) if document.trusts(pinned) else (ref, False)
+    return (pinned, True) if document.trusts(pinned, head) else (ref, False)

@@ -12,7 +12,7 @@ from manager.runners.store import Runner
 from manager.tasks import cases, lifecycle, logs
 from manager.tasks.announce import announce_commit
 from manager.tasks.ownership import reporting_command
-from manager.tasks.promotion import request_approval
+from manager.tasks.promotion import request_deploys
 from manager.tasks.store import Task
 from shared.protocol import CaseResults, LogBlock, Progress, Reports, Status
 
@@ -79,8 +79,8 @@ def _apply(tx: Transaction, task: Task, changes: dict[str, Any], result: Status 
     if result and result.outcome:
         changes.pop("message", None)
         lifecycle.finish(tx, task, result.outcome, result.reason, result.message, **changes)
-        if task.environment:
-            request_approval(tx, task.id)
+        if task.environment or task.is_automatic:
+            request_deploys(tx, task.id)
     elif changes or checked_out:
         tx.update("task", task.id, **changes)
         tx.wake(task_topic(task.id))

@@ -58,6 +58,10 @@ class Task:
     def is_finished(self) -> bool:
         return self.status in ("success", "failed", "canceled")
 
+    @property
+    def is_automatic(self) -> bool:
+        return self.trigger_kind in ("webhook", "cron", "poll")
+
 
 _SELECT = f"SELECT {columns(Task)} FROM task"
 _VISIBLE = "project_id NOT IN (SELECT id FROM project WHERE name IS NULL)"
@@ -141,6 +145,17 @@ def running_deploys(db: Reader, environment_ids: set[int | None]) -> dict[int | 
 def unfinished_in_environment(tx: Transaction, environment_id: int) -> list[Task]:
     sql = f"{_SELECT} WHERE environment_id = ? AND status IN ('waiting', 'queued', 'running') ORDER BY id FOR UPDATE"
     return tx.records(Task, sql, environment_id)
+
+
+def unfinished_builds(db: Reader, project_id: int) -> list[Task]:
+    sql = f"{_SELECT} WHERE project_id = ? AND status IN ('queued', 'running') AND kind = 'build'"
+    return sorted(db.records(Task, sql, project_id), key=lambda task: task.id)
+
+
+def last_built_commit(db: Reader, project_id: int, ref: str) -> str | None:
+    sql = "SELECT commit_id FROM task WHERE project_id = ? AND kind = 'build' AND ref = ? AND commit_id IS NOT NULL"
+    commit: str | None = db.value(f"{sql} ORDER BY number DESC LIMIT 1", project_id, ref)
+    return commit
 
 
 def project_names(db: Reader, project_ids: set[int]) -> dict[int, str]:

@@ -54,7 +54,11 @@ def body_blocks(max_bytes: int, advice: str) -> Iterator[bytes]:
 
 
 def json_body() -> dict[str, Any]:
-    data = b"".join(body_blocks(MAX_JSON_BYTES, "Send less at once.")).removeprefix(b"\xef\xbb\xbf")
+    return parse_object(b"".join(body_blocks(MAX_JSON_BYTES, "Send less at once.")))
+
+
+def parse_object(data: bytes) -> dict[str, Any]:
+    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
         parsed = from_json(data, allow_inf_nan=False) if data.strip() else {}
     except ValueError as error:

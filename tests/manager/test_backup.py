@@ -151,6 +151,7 @@ def test_work_in_flight_is_dropped_and_no_id_is_given_out_twice(source, database
     back_up(source.config, tmp_path / "backup")
     history.agent.finish(command, 2)
     forgotten_command, forgotten_task = history.agent.take(), source.queue()
+    history.node.register()
     forgotten_project = source.add_project("later")["id"]
 
     other_secret = {"auth": SECRETS | {"jwtSecret": "n" * 32}}

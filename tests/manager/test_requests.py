@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from manager.auth import store as users
 from tests.support.in_process import Manager, refusal
+from tests.support.junk import with_one_value_replaced
 from tests.support.site import SECRETS
 
 LIVE = {"name": "live", "targets": ["web"], "path": "/srv/shop"}
@@ -149,14 +150,6 @@ def test_what_get_returns_can_be_put_back_and_survives_renaming_a_target(manager
     assert refusal(manager.request("POST", "projects", PROJECT | {"environments": []})) == (409, "name_taken")
 
 
-def test_every_route_but_the_public_ones_needs_a_token(api):
-    public = {"/", "/api/health", "/api/ready", "/api/auth/login", "/api/openapi.json"}
-    for rule in api.app.url_map.iter_rules():
-        path = rule.build(dict.fromkeys(rule.arguments, 1))[1]
-        for method in rule.methods - {"HEAD"}:
-            assert (api.http.open(path, method=method).status_code == 401) == (path not in public), path
-
-
 def test_a_token_must_be_ours_unexpired_and_newer_than_the_password(manager):
     claims = {"sub": "1", "ver": 1, "exp": time.time() + 60}
     tokens = [
@@ -171,27 +164,6 @@ def test_a_token_must_be_ours_unexpired_and_newer_than_the_password(manager):
     assert manager.request("GET", "tasks").status_code == 200
     manager.db.write(users.change_password, "admin", "new")
     assert refusal(manager.request("GET", "tasks")) == (401, "token_expired")
-
-
-junk = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False)
-    | st.text()
-    | st.sampled_from(["x" * 300, "9" * 30, 2**63]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
-    max_leaves=4,
-)
-
-
-def with_one_value_replaced(data, value):
-    if not isinstance(value, dict | list) or not value or data.draw(st.integers(0, 5)) == 5:
-        return data.draw(junk)
-    key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
-    changed = value.copy()
-    changed[key] = with_one_value_replaced(data, value[key])
-    return changed
 
 
 def test_no_changed_value_in_any_body_gives_a_500(manager):

@@ -194,6 +194,7 @@ class Model:
 RESOURCES = ("r1", "r2", "r3")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("engine", "examples"), [("sqlite", 25), ("mysql", 6)])
 def test_no_rule_is_broken_and_nothing_that_could_run_waits(tmp_path_factory, request, engine, examples):
     @settings(max_examples=examples)

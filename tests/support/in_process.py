@@ -68,7 +68,7 @@ class Manager:
         shifted = {"agent": ("online_at", "last_heartbeat_at"), "artifact": ("created_at",)}
         shifted |= {"cluster_leader": ("expire_at",), "cluster_instance": ("started_at", "last_heartbeat_at")}
         shifted |= {"outbox_message": ("due_at", "created_at"), "sign_in_failure": ("last_failure_at",)}
-        shifted["api_token"] = ("expires_at",)
+        shifted |= {"api_token": ("expires_at",), "delivery": ("due_at", "created_at")}
         shifted["agent_command"] = ("offer_at", "created_at", "progress_at")
         for table, names in shifted.items():
             assignments = ", ".join(f"{name} = {name} - {int(seconds * 1000)}" for name in names)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -11,16 +10,14 @@ import urllib3
 from minio import Minio
 from minio.error import MinioException
 
-from tests.support.parts import do_without, free_port, wait_for
+from tests.support.parts import free_port, require, wait_for
 
 ACCESS_KEY, SECRET_KEY = "test-access", "test-secret"
 
 
 class MinioServer:
     def __init__(self, folder):
-        self._program = shutil.which("minio")
-        if not self._program:
-            do_without("minio is missing: put the MinIO server on PATH")
+        self._program = require("minio", "minio-server")
         self.port, self._console_port = free_port(), free_port()
         self.endpoint = f"127.0.0.1:{self.port}"
         self._folder = folder

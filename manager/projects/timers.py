@@ -1,0 +1,47 @@
+"""One row for each schedule of a project and one for its polling, saved with the project."""
+
+import hashlib
+from dataclasses import dataclass
+
+from manager.db.session import Reader, Transaction, columns
+from manager.projects.triggers import Cron, Triggers
+
+POLL = "poll"
+
+
+@dataclass(frozen=True)
+class Timer:
+    id: int
+    project_id: int
+    name: str
+    due_at: int
+    task_id: int | None
+    command_id: int | None
+    seen_commit: str | None
+    error: str | None
+
+
+SELECT_TIMERS = f"SELECT {columns(Timer, 'project_timer')} FROM project_timer"
+
+
+def schedules(triggers: Triggers) -> dict[str, Cron]:
+    return {hashlib.sha256(cron.model_dump_json().encode()).hexdigest(): cron for cron in triggers.cron}
+
+
+def timers_of(db: Reader, project_id: int) -> dict[str, Timer]:
+    return {timer.name: timer for timer in db.records(Timer, f"{SELECT_TIMERS} WHERE project_id = ?", project_id)}
+
+
+def set_timers(tx: Transaction, project_id: int, triggers: Triggers) -> None:
+    """A schedule that has not changed keeps its time, so saving a project neither skips nor repeats one."""
+    now, stored = tx.now(), timers_of(tx, project_id)
+    wanted = {name: cron.next_after(now) for name, cron in schedules(triggers).items()}
+    if triggers.poll_seconds:
+        wanted[POLL] = now
+    for name, timer in stored.items():
+        if name not in wanted:
+            tx.execute("DELETE FROM project_timer WHERE id = ?", timer.id)
+        elif name == POLL:
+            tx.update("project_timer", timer.id, due_at=now)
+    for name in wanted.keys() - stored:
+        tx.insert("project_timer", project_id=project_id, name=name, due_at=wanted[name])

@@ -1,0 +1,161 @@
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.credentials.store import seal
+from manager.db.session import Reader, Transaction
+from manager.dispatch.agent_api import ProbeView
+from manager.errors import ApiError, Conflict
+from manager.projects.store import current_document, get_project
+from manager.projects.timers import POLL, schedules, timers_of
+from manager.routes.changes import change
+from manager.routes.declare import Listing, Routes, listing
+from manager.runners.store import get_runner
+from manager.runners.synchronous import ask
+from manager.triggers import deliveries, polling
+from manager.triggers.deliveries import Decision, Delivery
+from manager.triggers.payloads import GenericCall
+from manager.triggers.receive import receive, sealed_secret
+from manager.triggers.senders import new_secret
+from manager.web.address import public_url
+from manager.web.inputs import Page
+from manager.web.replies import rfc3339
+from manager.web.services import services
+from shared.protocol import Probe
+
+routes = Routes("triggers")
+
+
+class DeliveryView(TypedDict):
+    id: int
+    source: str
+    event: str
+    deliveryId: str | None
+    sender: str | None
+    ref: str | None
+    commit: str | None
+    commitMessage: str | None
+    decision: Decision
+    message: str
+    taskId: int | None
+    createdAt: str | None
+
+
+class WebhookSecret(TypedDict):
+    secret: str
+    url: str
+
+
+class ScheduleView(TypedDict):
+    schedule: str
+    timezone: str
+    nextAt: str | None
+
+
+class PollView(TypedDict):
+    commit: str | None
+    error: str | None
+    nextAt: str | None
+
+
+class WebhookView(TypedDict):
+    url: str
+    hasSecret: bool
+
+
+class TimersView(TypedDict):
+    cron: list[ScheduleView]
+    poll: PollView | None
+
+
+def _describe(delivery: Delivery) -> DeliveryView:
+    return {
+        "id": delivery.id,
+        "source": delivery.source,
+        "event": delivery.event,
+        "deliveryId": delivery.delivery_id,
+        "sender": delivery.sender,
+        "ref": delivery.ref,
+        "commit": delivery.commit_id,
+        "commitMessage": delivery.subject,
+        "decision": delivery.decision,
+        "message": delivery.message,
+        "taskId": delivery.task_id,
+        "createdAt": rfc3339(delivery.created_at),
+    }
+
+
+def _hook_url(project: str) -> str:
+    return f"{public_url()}/api/hooks/{project}"
+
+
+@routes.post("/hooks/<id:project_id>", Access.ANYONE, takes=GenericCall)
+def receive_webhook(project_id: int) -> DeliveryView:
+    """A push or a pull request from a Git host, or a generic call. It must prove the project's webhook secret.
+
+    The body shown is that of a generic call, signed as `X-Cicd-Signature: sha256=<hex HMAC of the body>`.
+    """
+    delivery = receive(project_id)
+    if delivery.decision == "rate_limited":
+        raise ApiError(429, "rate_limited", delivery.message)
+    if delivery.decision == "refused":
+        raise Conflict("not_queued", delivery.message)
+    return _describe(delivery)
+
+
+@routes.post("/projects/<project>/webhook-secret", Access.MAINTAINER)
+def reset_webhook_secret(project: str) -> WebhookSecret:
+    """Make a webhook secret, in place of any other. It is shown only this once."""
+    secret = new_secret()
+
+    def replace(tx: Transaction) -> None:
+        project_id = get_project(tx, project, lock=True).id
+        tx.execute("DELETE FROM project_hook WHERE project_id = ?", project_id)
+        tx.insert("project_hook", project_id=project_id, sealed_secret=seal(secret, services().config.auth.encrypt_key))
+
+    change(replace)
+    return {"secret": secret, "url": _hook_url(project)}
+
+
+@routes.get("/projects/<project>/webhook", Access.VIEWER)
+def get_webhook(project: str) -> WebhookView:
+    """The address to give the Git host."""
+    return {"url": _hook_url(project), "hasSecret": bool(services().db.read(sealed_secret, int(project)))}
+
+
+@routes.get("/projects/<project>/deliveries", Access.VIEWER)
+def list_deliveries(project: str, query: Page) -> Listing[DeliveryView]:
+    """What webhooks, schedules and polling have brought, and what was decided. Newest first."""
+    found, total = services().db.read(deliveries.page, int(project), query.limit, query.offset)
+    return listing(list(map(_describe, found)), total)
+
+
+@routes.get("/projects/<project>/timers", Access.VIEWER)
+def get_timers(project: str) -> TimersView:
+    """When each schedule is next due, and how polling fares."""
+
+    def read(db: Reader) -> TimersView:
+        timers = timers_of(db, int(project))
+        poll = timers.get(POLL)
+        return {
+            "cron": [
+                {"schedule": cron.schedule, "timezone": cron.timezone, "nextAt": rfc3339(timers[name].due_at)}
+                for name, cron in schedules(current_document(db, get_project(db, project)).triggers).items()
+                if name in timers
+            ],
+            "poll": {"commit": poll.seen_commit, "error": poll.error, "nextAt": rfc3339(poll.due_at)} if poll else None,
+        }
+
+    return services().db.read(read)
+
+
+@routes.get("/projects/<project>/refs", Access.DEVELOPER, shows=ProbeView)
+def list_refs(project: str) -> dict[str, Any]:
+    """The repository's branches and tags, as an agent sees them. If it cannot, `ok` is false and `message` says why."""
+    manager = services()
+    document = manager.db.read(lambda db: current_document(db, get_project(db, project)))
+    if not (agent_id := manager.db.read(polling.choose_agent, document, manager.config.agent)):
+        raise Conflict("runner_offline", polling.NO_AGENT)
+    probe = Probe(kind="git_probe", remote=document.git.remote(int(project)))
+    return ask(manager, manager.db.read(get_runner, "agent", agent_id), "probe", probe, [document.git.credential])

@@ -1,0 +1,86 @@
+"""The leader's round over what is due: schedules, polls and debounced pushes.
+
+Each is done in one transaction with the row that says it is due, so it happens once whoever leads.
+"""
+
+from contextlib import suppress
+
+import gevent
+
+from manager.config import AgentConfig
+from manager.db.dialect import LockTimeout
+from manager.db.session import Reader, Transaction
+from manager.projects.store import current_document, get_project
+from manager.projects.timers import POLL, SELECT_TIMERS, Timer, schedules
+from manager.projects.triggers import Cron
+from manager.tasks.store import find_task
+from manager.triggers import deliveries, polling
+from manager.triggers.decide import Verdict, end_debounce, hook_lock, start_build
+from manager.triggers.deliveries import Origin
+from manager.triggers.payloads import Event
+from manager.web.services import Services
+
+_BATCH = 100
+_MAX_PROBES = 20  # at a time, however many projects poll
+
+
+def run_due_triggers(leader: Services) -> bool:
+    """Returns whether more may be due."""
+    config = leader.config.agent
+    debounced, timers = leader.db.read(lambda db: (deliveries.debounced_and_due(db), _due_timers(db, config)))
+    for delivery in debounced:
+        with suppress(LockTimeout):
+            hook_lock(leader.db, delivery.project_id).write(end_debounce, delivery.id, config.queue_limit)
+    for timer in timers:
+        with suppress(LockTimeout):
+            hook_lock(leader.db, timer.project_id).write(_run_timer, timer, config)
+    return bool(timers or debounced)
+
+
+def _due_timers(db: Reader, config: AgentConfig) -> list[Timer]:
+    answered = db.records(
+        Timer,
+        f"{SELECT_TIMERS} LEFT JOIN agent_command ON agent_command.id = command_id WHERE command_id IS NOT NULL"
+        " AND (agent_command.id IS NULL OR result_at IS NOT NULL OR created_at < NOW_MS() - ?)",
+        int(config.probe_timeout_seconds * 1000),
+    )
+    due = f"{SELECT_TIMERS} WHERE due_at <= NOW_MS() AND command_id IS NULL"
+    room = max(0, _MAX_PROBES - db.value("SELECT COUNT(command_id) FROM project_timer WHERE command_id IS NOT NULL"))
+    return [
+        *answered,
+        *db.records(Timer, f"{due} AND name != ? ORDER BY due_at LIMIT ?", POLL, _BATCH),
+        *db.records(Timer, f"{due} AND name = ? ORDER BY due_at LIMIT ?", POLL, room),
+    ]
+
+
+def _run_timer(tx: Transaction, timer: Timer, config: AgentConfig) -> None:
+    tx.value("SELECT id FROM project WHERE id = ? FOR UPDATE", timer.project_id)  # saving it replaces its timers
+    if tx.record(Timer, f"{SELECT_TIMERS} WHERE id = ?", timer.id) != timer:
+        return
+    document = current_document(tx, get_project(tx, timer.project_id))
+    if timer.command_id:
+        polling.end_poll(tx, timer, timer.command_id, document, config)
+    elif timer.name == POLL and document.triggers.poll_seconds:
+        polling.begin_poll(tx, timer, document, config)
+    elif cron := schedules(document.triggers).get(timer.name):
+        _fire(tx, timer, cron, config.queue_limit)
+    else:  # the project was saved by an instance that has not been upgraded
+        tx.execute("DELETE FROM project_timer WHERE id = ?", timer.id)
+
+
+def _fire(tx: Transaction, timer: Timer, cron: Cron, queue_limit: int) -> None:
+    """Times that were missed while no manager ran give one build."""
+    origin, event = Origin(timer.project_id, "cron", cron.schedule), Event("call", cron.ref)
+    last = find_task(tx, timer.task_id) if timer.task_id else None
+    if last and last.status == "queued":
+        verdict = Verdict("skipped", f"Its last build, #{last.number}, has not begun yet.")
+    else:
+        verdict = start_build(tx, origin, event, queue_limit)
+    deliveries.record(tx, origin, event, verdict.decision, verdict.message, task_id=verdict.task_id)
+    tx.update("project_timer", timer.id, due_at=cron.next_after(tx.now()), task_id=verdict.task_id or timer.task_id)
+
+
+def forget_old_deliveries(leader: Services) -> None:
+    for project_id in leader.db.read(deliveries.projects_with_too_many):
+        while leader.db.write(deliveries.forget_some, project_id):
+            gevent.sleep(0.001)

@@ -1,0 +1,163 @@
+"""The record of what was delivered and decided, which is also what repeats and rates are judged by."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from manager.db.session import NOW, Reader, Transaction, columns
+from manager.triggers.payloads import Event
+
+Decision = Literal[
+    "queued",
+    "debounced",
+    "superseded",
+    "skipped",
+    "deleted",
+    "duplicate",
+    "ignored",
+    "rate_limited",
+    "refused",
+    "rejected",
+]
+
+_KEPT = 1000
+_KEPT_REJECTED = 100
+# These stand. After any other decision, the same delivery is judged afresh when it is sent again.
+_TAKEN = "decision IN ('queued', 'debounced', 'superseded', 'skipped')"
+_MOVED_THE_REF = f"({_TAKEN} OR decision = 'deleted') AND source NOT IN ('cron', 'generic')"
+
+
+@dataclass(frozen=True)
+class Origin:
+    project_id: int
+    source: str
+    event: str
+    delivery_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    id: int
+    project_id: int
+    source: str
+    event: str
+    delivery_id: str | None
+    sender: str | None
+    ref: str | None
+    before_id: str | None
+    commit_id: str | None
+    subject: str | None
+    head: str | None
+    parameters: str
+    decision: Decision
+    message: str
+    task_id: int | None
+    due_at: int | None
+    created_at: int
+
+
+_SELECT = f"SELECT {columns(Delivery)} FROM delivery"
+
+
+def record(tx: Transaction, /, origin: Origin, event: Event, decision: Decision, message: str, **more: Any) -> Delivery:
+    def clipped(text: str | None, length: int) -> str | None:
+        return text[:length] if text else None
+
+    delivery_id = tx.insert(
+        "delivery",
+        project_id=origin.project_id,
+        source=origin.source,
+        event=origin.event[:64],
+        delivery_id=origin.delivery_id,
+        sender=clipped(event.sender, 100),
+        ref=clipped(event.ref, 255),
+        before_id=event.before,
+        commit_id=event.commit,
+        subject=clipped(event.message.partition("\n")[0], 255),
+        head=clipped(event.head, 255),
+        parameters=json.dumps(event.parameters if decision == "debounced" else {}),
+        decision=decision,
+        message=message[:2000],
+        created_at=NOW,
+        **more,
+    )
+    return get(tx, delivery_id)
+
+
+def get(db: Reader, delivery_id: int) -> Delivery:
+    (delivery,) = db.records(Delivery, f"{_SELECT} WHERE id = ?", delivery_id)
+    return delivery
+
+
+def page(db: Reader, project_id: int, limit: int, offset: int) -> tuple[list[Delivery], int]:
+    sql = f"{_SELECT} WHERE project_id = ? ORDER BY id DESC LIMIT ? OFFSET ?"
+    total = db.value("SELECT COUNT(*) FROM delivery WHERE project_id = ?", project_id)
+    return db.records(Delivery, sql, project_id, limit, offset), total
+
+
+def why_not_new(db: Reader, origin: Origin, event: Event) -> str | None:
+    """Hosts repeat a push under a new id, and deliver out of order. A ref may also really return to a commit."""
+    own = f"{_SELECT} WHERE project_id = {origin.project_id:d} AND"
+    if same := db.record(Delivery, f"{own} delivery_id = ? AND {_TAKEN} LIMIT 1", origin.delivery_id):
+        return f"It repeats delivery {same.id}."
+    on_ref = f"{own} ref = ? AND {_MOVED_THE_REF}"
+    last = db.record(Delivery, f"{on_ref} ORDER BY id DESC LIMIT 1", event.ref)
+    if not last or event.kind == "call" or not event.commit:
+        return None
+    if last.commit_id == event.commit:
+        return f"It repeats delivery {last.id}."
+    if last.commit_id == event.before or origin.source == "poll" or not event.before:
+        return None
+    if same := db.record(
+        Delivery, f"{on_ref} AND before_id = ? AND commit_id = ?", event.ref, event.before, event.commit
+    ):
+        return f"It repeats delivery {same.id}."
+    return f"It came late: delivery {last.id} has the push after it." if last.before_id == event.commit else None
+
+
+def was_ignored(db: Reader, project_id: int, ref: str, commit: str) -> bool:
+    """Whether a webhook's last word on the ref was this commit, and that it is not to be built."""
+    sql = f"{_SELECT} WHERE project_id = ? AND ref = ? AND source != 'cron' ORDER BY id DESC LIMIT 1"
+    last = db.record(Delivery, sql, project_id, ref)
+    return bool(last and last.commit_id == commit and last.decision == "ignored")
+
+
+def count_taken_in_last_minute(db: Reader, project_id: int) -> int:
+    return _count_in_last_minute(db, project_id, f"{_TAKEN} AND source NOT IN ('cron', 'poll')")
+
+
+def count_rejected_in_last_minute(db: Reader, project_id: int) -> int:
+    return _count_in_last_minute(db, project_id, "decision = 'rejected'")
+
+
+def _count_in_last_minute(db: Reader, project_id: int, condition: str) -> int:
+    sql = f"SELECT COUNT(*) FROM delivery WHERE project_id = ? AND created_at > NOW_MS() - 60000 AND {condition}"
+    return int(db.value(sql, project_id))
+
+
+def supersede_debounced(tx: Transaction, project_id: int, ref: str | None, why: str) -> None:
+    tx.execute(
+        "UPDATE delivery SET decision = 'superseded', message = ?, due_at = NULL"
+        " WHERE due_at IS NOT NULL AND project_id = ? AND COALESCE(ref, '') = ?",
+        why,
+        project_id,
+        ref or "",
+    )
+
+
+def debounced_and_due(db: Reader) -> list[Delivery]:
+    return db.records(Delivery, f"{_SELECT} WHERE due_at <= NOW_MS() ORDER BY due_at LIMIT 100")
+
+
+def projects_with_too_many(db: Reader) -> list[int]:
+    return db.column("SELECT project_id FROM delivery GROUP BY project_id HAVING COUNT(*) > ?", _KEPT + _KEPT_REJECTED)
+
+
+def forget_some(tx: Transaction, project_id: int) -> bool:
+    """Rejected calls are counted apart, so that strangers cannot push the others out. False once none is left to go."""
+    forgotten = 0
+    for kind, kept in (("decision = 'rejected'", _KEPT_REJECTED), ("decision != 'rejected'", _KEPT)):
+        source = f"FROM delivery WHERE project_id = ? AND {kind} AND due_at IS NULL AND created_at < NOW_MS() - 60000"
+        if ids := tx.column(f"SELECT id {source} ORDER BY id DESC LIMIT 500 OFFSET ?", project_id, kept):
+            forgotten += tx.execute(f"DELETE {source} AND id BETWEEN ? AND ?", project_id, ids[-1], ids[0])
+    return bool(forgotten)

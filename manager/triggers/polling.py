@@ -1,0 +1,70 @@
+"""Polling. The probe's command is noted in the timer's row, so nothing waits for it and any leader can finish it."""
+
+import json
+from typing import Any
+
+from manager.config import AgentConfig
+from manager.db.session import Reader, Transaction
+from manager.projects.document import ProjectDocument
+from manager.projects.timers import Timer
+from manager.resources.fleet import Candidate, Needs, load_fleet
+from manager.runners import commands
+from manager.tasks.store import last_built_commit
+from manager.triggers import deliveries
+from manager.triggers.decide import take_event
+from manager.triggers.deliveries import Origin
+from manager.triggers.payloads import Event
+from shared.protocol import Probe
+
+NO_AGENT = "No agent that could build the project is online to ask its repository."
+
+
+def choose_agent(db: Reader, document: ProjectDocument, config: AgentConfig) -> int | None:
+    """One that would build the project, since that is one whose key the Git host knows. It may be full."""
+    needs = Needs(frozenset(map(int, document.resource_references())), trusted=True, builds=False)
+    chosen = load_fleet(db, [needs], config.heartbeat_timeout_seconds).choose(needs)
+    return chosen.id if isinstance(chosen, Candidate) else None
+
+
+def begin_poll(tx: Transaction, timer: Timer, document: ProjectDocument, config: AgentConfig) -> None:
+    tx.update("project_timer", timer.id, due_at=tx.now() + document.triggers.poll_seconds * 1000)
+    if not (agent_id := choose_agent(tx, document, config)):
+        tx.update("project_timer", timer.id, error=NO_AGENT)
+        return
+    probe = Probe(kind="git_probe", remote=document.git.remote(timer.project_id))
+    command_id = commands.send(tx, agent_id, None, "probe", probe, [document.git.credential])
+    tx.update("project_timer", timer.id, command_id=command_id)
+
+
+def end_poll(tx: Transaction, timer: Timer, command_id: int, document: ProjectDocument, config: AgentConfig) -> None:
+    command = commands.find_command(tx, command_id)
+    answer: dict[str, Any] = json.loads(command.result) if command and command.result else {}
+    tx.execute("DELETE FROM agent_command WHERE id = ?", command_id)  # there may be one every few seconds
+    ref = document.git.default_ref or answer.get("head")
+    tip = _tip_of(str(ref), answer)
+    if not answer.get("ok"):
+        error = answer.get("message") or f"The agent did not answer in {config.probe_timeout_seconds:g} s."
+    elif not tip:
+        error = f"The repository has no {ref or 'default branch that the agent can name; set git.branch'}."
+    else:
+        error = _take_tip(tx, timer, str(ref), tip, document, config.queue_limit)
+    tx.update("project_timer", timer.id, command_id=None, error=error and str(error)[:2000])
+
+
+def _tip_of(ref: str, answer: dict[str, Any]) -> str | None:
+    kinds = {"refs/heads/": answer.get("branches", ()), "refs/tags/": answer.get("tags", ())}
+    tips = (str(each["commit"]) for prefix, found in kinds.items() for each in found if prefix + each["name"] == ref)
+    return next(tips, None)
+
+
+def _take_tip(tx: Transaction, timer: Timer, ref: str, tip: str, document: ProjectDocument, limit: int) -> str | None:
+    """Any other tip counts, also an older one after a force-push. One that cannot be built yet is tried again."""
+    known = timer.seen_commit or last_built_commit(tx, timer.project_id, ref)
+    if tip != known and not deliveries.was_ignored(tx, timer.project_id, ref, tip):
+        event = Event("push", ref, tip, known, head=None if document.git.branch else ref)
+        delivery = take_event(tx, Origin(timer.project_id, "poll", "new tip"), event, limit)
+        if delivery.decision in ("refused", "skipped"):
+            tx.execute("DELETE FROM delivery WHERE id = ?", delivery.id)
+            return delivery.message
+    tx.update("project_timer", timer.id, seen_commit=tip)
+    return None

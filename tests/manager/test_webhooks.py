@@ -1,0 +1,329 @@
+import json
+import threading
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from manager.triggers import receive
+from manager.triggers.clock import forget_old_deliveries, run_due_triggers
+from manager.triggers.paths import any_wanted
+from manager.triggers.senders import new_secret
+from tests.support.hooks import Hook, pull_request, push, sha, signed
+from tests.support.in_process import Manager, refusal
+from tests.support.junk import with_one_value_replaced
+
+HOSTS = ("github", "gitea", "forgejo", "gitlab", "gitlab signed", "gitee", "gitee signed")
+MAIN = {"url": "git@example.com:shop.git", "branch": "main"}
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    manager = Manager(tmp_path_factory.mktemp("api"), "sqlite:///cicd.db", agent={"queueLimit": 10_000})
+    yield manager
+    manager.db.close()
+
+
+@pytest.fixture
+def hook(api):
+    def add(git=MAIN, parameters=(), **webhook):
+        name = f"p{api.call('GET', 'projects?limit=1')['total']}"
+        return Hook(api, name, git=git, parameters=parameters, triggers={"webhook": webhook})
+
+    return add
+
+
+@pytest.mark.parametrize("source", HOSTS)
+def test_a_push_builds_its_commit_and_only_with_the_secret(hook, source):
+    hook = hook()
+    assert refusal(hook.send(push("a", "b"), source, secret=new_secret())) == (401, "bad_signature")
+
+    task = hook.build(push("a", "b", password=hook.secret), source)
+
+    assert (task["ref"], task["commit"], task["trusted"]) == ("refs/heads/main", sha("b"), True)
+    assert (task["trigger"], task["triggeredBy"]) == ("webhook", "dev")
+    assert [(each["source"], each["decision"]) for each in hook.deliveries()] == [
+        (source.split()[0], decision) for decision in ("rejected", "queued")
+    ]
+    assert hook.secret not in json.dumps(hook.deliveries())
+
+
+@pytest.mark.parametrize("source", ["github", "gitea"])
+def test_a_form_is_signed_as_its_host_signs_it(hook, source):
+    assert hook().build(push("a", "b", message="1+1 & 100% 好"), source, form=True)["commit"] == sha("b")
+
+
+def test_a_changed_body_an_old_signature_an_old_secret_or_none_is_rejected(api, hook, monkeypatch):
+    hook = hook()
+    path = f"hooks/{hook.project['id']}"
+    for source in ("github", "gitea", "gitlab signed", "generic"):
+        body, headers = signed(source, hook.secret, push("a", "b"))
+        assert api.request("POST", path, headers=headers, data=body + b" ").status_code == 401
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.support.hooks.time", type("Past", (), {"time": lambda: 1_700_000_000}))
+        assert [hook.send(push("a", "b"), source).status_code for source in HOSTS if " " in source] == [401, 401]
+    assert api.request("POST", path, {}, {"X-Gitea-Event": "push", "X-Gitea-Signature": ""}).status_code == 401
+    api.call("POST", f"projects/{hook.project['id']}/webhook-secret")
+    assert hook.send(push("a", "b")).status_code == 401
+    without = api.add_project("without-secret")["id"]
+    assert "no webhook secret" in api.request("POST", f"hooks/{without}", {}, {}).json["error"]["message"]
+    assert hook.tasks() == []
+
+
+def test_a_generic_call_names_a_ref_and_parameters(hook):
+    hook = hook(parameters=[{"name": "MODE", "default": "a"}], branches=["other"])
+    assert hook.build(b"", "generic")["ref"] == "refs/heads/main"
+    task = hook.build({"ref": "topic", "parameters": {"MODE": "b"}}, "generic", delivery_id="1")
+    assert (task["ref"], task["parameters"], task["trusted"]) == ("refs/heads/topic", {"MODE": "b"}, False)
+    assert hook.decide({}, "generic", delivery_id="1") == "duplicate"
+    assert "did you mean 'MODE'" in hook.send({"parameters": {"MOD": "b"}}, "generic").json["error"]["message"]
+    assert "environment" in hook.send({"environment": "live"}, "generic").json["error"]["fields"]
+
+
+def test_an_annotated_tag_builds_its_commit(hook):
+    tag = push(None, "commit", "refs/tags/v1") | {"after": sha("tag")}
+    assert hook().build(tag)["commit"] == sha("commit")
+    at_gitlab = tag | {"head_commit": None, "checkout_sha": sha("commit")}
+    assert hook().build(at_gitlab, "gitlab", event="Tag Push Hook")["commit"] == sha("commit")
+
+
+def test_one_push_under_two_ids_is_one_build_but_a_ref_may_really_return(hook):
+    hook = hook()
+    pushes = {
+        "ab": "queued",
+        "ab ": "duplicate",
+        "bc": "queued",
+        "ab  ": "duplicate",  # sent again by hand
+        "cb": "queued",  # forced back
+        "bc ": "queued",
+        "de": "queued",
+        "cd": "duplicate",  # overtaken on its way
+    }
+    assert {each: hook.decide(push(each[0], each[1])) for each in pushes} == pushes
+
+
+def test_a_deleted_ref_is_recorded_and_builds_again_when_it_comes_back(hook):
+    hook = hook()
+    created, topic = push(None, "a", "refs/heads/topic"), {"ref": "topic", "ref_type": "branch"}
+    decisions = [
+        hook.decide(created),
+        hook.decide(push("a", None, "refs/heads/topic")),
+        hook.decide(created),
+        hook.decide(topic, "gitea", event="delete"),
+        hook.decide(created, "gitea"),
+    ]
+    assert decisions == ["queued", "deleted", "queued", "deleted", "queued"]
+    assert len(hook.tasks()) == 3
+
+
+@pytest.mark.parametrize(
+    ("webhook", "payload", "event", "why"),
+    [
+        ({}, {"zen": "x"}, "ping", "works"),
+        ({}, {}, "issues", "Only pushes"),
+        ({}, push("a", "a"), None, "test delivery"),
+        ({}, push("a", "b", message="Bump\n\n[Skip CI]"), None, "[skip ci]"),
+        ({}, push("a", "b", "refs/notes/commits"), None, "branches or tags"),
+        ({"branches": ["release/*"]}, push("a", "b"), None, "branches or tags"),
+        ({"branches": ["*"]}, push("a", "b", "refs/tags/main"), None, "branches or tags"),
+        ({"paths": ["api/**"]}, push("a", "b", files=["web/api/x"]), None, "paths"),
+        ({}, pull_request("a"), "pull_request", "pullRequests is off"),
+        ({"pullRequests": True}, pull_request("a", repo=2), "pull_request", "fork"),
+        ({"pullRequests": True}, pull_request("a", repo=None), "pull_request", "fork"),
+        ({"pullRequests": True}, pull_request("a", "labeled"), "pull_request", "no new commits"),
+        ({"pullRequests": True, "branches": ["main"]}, pull_request("a", base="x"), "pull_request", "is for"),
+    ],
+)
+def test_what_is_ignored_gets_200_and_its_reason(hook, webhook, payload, event, why):
+    hook = hook(**webhook)
+    assert hook.decide(payload, event=event) == "ignored"
+    assert why in hook.deliveries()[0]["message"]
+    assert hook.tasks() == []
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [{"forced": True}, {"before": "0" * 64}, {"total_commits": 6}, {"total_commits_count": 21}, {"commits": None}],
+)
+def test_a_path_filter_builds_when_the_changes_are_not_known(hook, doubt):
+    assert hook(paths=["api/**"]).decide(push("a", "b") | doubt) == "queued"
+
+
+@pytest.mark.parametrize(
+    ("patterns", "wanted", "unwanted"),
+    [
+        (["api/**"], "api/a/b.py", "apis/a"),
+        (["api/"], "api/a", "web/api"),
+        (["*.md"], "README.md", "docs/a.md"),
+        (["**/*.md"], "README.md", "a.mdx"),
+        (["**.md"], "docs/a.md", "a.txt"),
+        (["!docs"], "src/a", "docs/a"),
+        (["api", "!api/docs", "api/docs/spec.*"], "api/docs/spec.json", "api/docs/a"),
+        (["**/" * 80 + "b"], "a/" * 200 + "b", "a/" * 200 + "c"),
+    ],
+)
+def test_path_patterns(patterns, wanted, unwanted):
+    assert (any_wanted([unwanted, wanted], patterns), any_wanted([unwanted], patterns)) == (True, False)
+
+
+def test_a_pull_request_is_untrusted_even_from_a_trusted_branch(hook):
+    hook = hook(git=MAIN | {"trusted": {"branches": ["*"], "tags": ["*"]}}, pullRequests=True)
+    task = hook.build(pull_request("a"), event="pull_request")
+    assert (task["ref"], task["commit"], task["trusted"]) == ("refs/pull/7/head", sha("a"), False)
+
+    merge = {"iid": 3, "source_project_id": 1, "target_project_id": 1, "target_branch": "main"}
+    merge |= {"action": "update", "oldrev": sha("a"), "last_commit": {"id": sha("b")}}
+    options = {"source": "gitlab", "event": "Merge Request Hook"}
+    assert hook.decide({"object_attributes": merge | {"source_project_id": 2}}, **options) == "ignored"
+    assert hook.decide({"object_attributes": merge | {"oldrev": None}}, **options) == "ignored"
+    task = hook.build({"object_attributes": merge}, **options)
+    assert (task["ref"], task["trusted"]) == ("refs/merge-requests/3/head", False)
+
+
+def test_with_no_branch_set_the_hosts_default_branch_is_trusted(hook):
+    hook = hook(git={"url": MAIN["url"]})
+    assert [hook.build(push("a", "b", f"refs/{ref}"))["trusted"] for ref in ("heads/main", "heads/x", "tags/main")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def test_skip_and_replace(manager):
+    agent = manager.add_runner("a")
+    replace = Hook(manager, triggers={"webhook": {"queuePolicy": "replace"}})
+    replace.build(push("a", "b"))
+    running = agent.take()
+    for payload in (push("b", "c"), push("a", "b", "refs/heads/other"), push("c", "d")):
+        replace.build(payload)
+    assert [task["status"] for task in replace.tasks()] == ["running", "canceled", "queued", "queued"]
+    assert agent.heartbeat(running["payload"]["taskId"]) == [running["payload"]["taskId"]]
+
+    skip = Hook(manager, "other", triggers={"webhook": {"queuePolicy": "skip"}})
+    first = skip.build(push("a", "b"))
+    assert skip.decide(push("b", "c")) == "skipped"
+    manager.call("POST", f"tasks/{first['id']}/cancel")
+    assert skip.decide(push("c", "d")) == "queued"
+
+
+def test_debounce_builds_the_last_push_of_each_ref(manager):
+    hook = Hook(manager, triggers={"webhook": {"debounceSeconds": 600}})
+    for payload in (push("a", "b"), push("a", "b", "refs/heads/gone"), push("a", "x", "refs/heads/other")):
+        assert hook.decide(payload) == "debounced"
+    manager.pass_time(400)
+    hook.decide(push("b", "c"))
+    hook.decide(push("b", None, "refs/heads/gone"))
+
+    for built in (["x"], ["x", "c"], ["x", "c"]):
+        manager.pass_time(400)
+        run_due_triggers(manager.services)
+        assert [task["commit"] for task in hook.tasks()] == list(map(sha, built))
+    assert [each["decision"] for each in hook.deliveries()] == [
+        "superseded",
+        "superseded",
+        "queued",
+        "queued",
+        "deleted",
+    ]
+
+
+def test_a_full_queue_refuses_a_push_that_can_be_sent_again(tmp_path):
+    manager = Manager(tmp_path, "sqlite:///cicd.db", agent={"queueLimit": 1})
+    hook = Hook(manager)
+    first = hook.build(push("a", "b"))
+    assert refusal(hook.send(push("b", "c"), delivery_id="1")) == (409, "not_queued")
+    manager.call("POST", f"tasks/{first['id']}/cancel")
+    assert hook.decide(push("b", "c"), delivery_id="1") == "queued"
+    manager.db.close()
+
+
+def test_concurrent_deliveries_over_two_instances_keep_the_rate_and_build_a_push_once(tmp_path, mysql):
+    url = mysql.new_database()
+    hook = Hook(Manager(tmp_path, url), triggers={"webhook": {"ratePerMinute": 12}})
+    instances = [hook.manager, *(Manager(tmp_path, url) for _ in range(3))]  # each thread needs a pool of its own
+    statuses = []
+
+    def deliver(manager):
+        for number in range(20):
+            body, headers = signed("github", hook.secret, push("a", "b", f"refs/heads/b{number}"))
+            statuses.append(manager.request("POST", "hooks/1", headers=headers, data=body).status_code)
+
+    threads = [threading.Thread(target=deliver, args=(manager,)) for manager in instances]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+    assert Counter(statuses) == {200: 48, 429: 32}
+    assert Counter(each["decision"] for each in hook.deliveries()) == {
+        "queued": 12,
+        "duplicate": 36,
+        "rate_limited": 32,
+    }
+    assert len({task["ref"] for task in hook.tasks()}) == len(hook.tasks()) == 12
+    hook.manager.pass_time(61)
+    assert hook.decide(push("a", "b", "refs/heads/b19")) == "queued"
+    for manager in instances:
+        manager.db.close()
+
+
+def test_a_wait_for_the_hook_lock_that_times_out_gives_429(tmp_path, mysql, monkeypatch):
+    monkeypatch.setattr("manager.db.dialect.LOCK_WAIT_SECONDS", 0)
+    hook = Hook(Manager(tmp_path, mysql.new_database()))
+    db = hook.manager.db
+    with db.connection() as connection, db.dialect.named_lock(connection, "cicd:hook:1"):
+        assert refusal(hook.send(push("a", "b"))) == (429, "too_many_requests")
+    db.close()
+
+
+def test_strangers_cannot_push_real_deliveries_out_of_the_record(manager, monkeypatch):
+    monkeypatch.setattr("manager.triggers.deliveries._KEPT", 3)
+    monkeypatch.setattr("manager.triggers.deliveries._KEPT_REJECTED", 2)
+    hook = Hook(manager)
+    for name in "abcde":
+        hook.decide(push("0", name))
+    for _ in range(25):
+        hook.send({}, secret=new_secret())
+    assert len(hook.deliveries()) == 25
+
+    manager.pass_time(61)
+    forget_old_deliveries(manager.services)
+
+    assert [each["commit"] for each in hook.deliveries()] == [*map(sha, "cde"), None, None]
+
+
+@pytest.mark.parametrize(
+    ("payload", "form", "status"),
+    [
+        (b"{", False, 400),
+        (b"[]", False, 400),
+        (b"\xff", True, 400),
+        (b'{"a":' * 100_000, False, 400),
+        ({"ref": "refs/heads/a b", "after": sha("a")}, False, 400),
+        ({"ref": "refs/heads/a", "after": "--upload-pack=x"}, False, 400),
+        (b" " * (receive.MAX_BYTES + 1), False, 413),
+        (b"x" * receive.MAX_FORM_BYTES, True, 413),
+    ],
+    ids=range(8),
+)
+def test_a_bad_body_is_refused(hook, payload, form, status):
+    assert hook().send(payload, form=form).status_code == status
+
+
+def test_no_changed_value_in_a_payload_gives_a_500(hook):
+    hook = hook(pullRequests=True, paths=["**"], ratePerMinute=1000)
+    samples = [
+        (push("a", "b"), "push"),
+        (pull_request("a"), "pull_request"),
+        ({"ref": "a", "ref_type": "tag"}, "delete"),
+    ]
+
+    @settings(max_examples=150)
+    @given(st.data())
+    def check(data):
+        payload, event = data.draw(st.sampled_from(samples))
+        assert hook.send(with_one_value_replaced(data, payload), event=event).status_code in (200, 400)
+
+    check()
+    assert hook.deliveries()

@@ -1,0 +1,122 @@
+"""From `git push` at a real Gitea to a running service, and polling with a real agent."""
+
+from tests.support.gitea import USER, gitea  # noqa: F401
+from tests.support.hooks import push, signed
+from tests.support.parts import free_port, require_sandbox, wait_for
+from tests.support.service import Service
+
+
+def tasks_of(site, project):
+    return site.call("GET", f"tasks?projectId={project['id']}")["items"][::-1]
+
+
+def nth_task(site, project, number):
+    return wait_for(lambda: tasks_of(site, project)[number - 1 :], f"task #{number}")[0]
+
+
+def test_a_push_reaches_staging_a_tag_waits_for_approval_and_a_pull_request_has_no_secrets(shared_site, gitea):  # noqa: F811
+    require_sandbox()
+    site, repo = shared_site, gitea.new_repository()
+    service = Service(site, [site.target])
+    source, (production,) = service.repository, service.project["environments"]
+    staging_port = free_port()
+    staging = production | {
+        "name": "staging",
+        "auto": {"branches": ["main"]},
+        "targets": [
+            {"target": site.target, "path": str(site.folder / site.unique("srv")), "env": {"PORT": str(staging_port)}}
+        ],
+        "health": {"url": f"http://127.0.0.1:{staging_port}/"},
+    }
+    service.ports.insert(0, staging_port)
+    login = site.add_credential(gitea.token, "password", username=USER)
+    project = site.change_project(
+        service.project,
+        git={"url": f"{gitea.url}/{repo}.git", "branch": "main", "credential": login},
+        steps=[*service.project["steps"], {"run": 'echo "secret has ${#TOKEN} characters"'}],
+        secrets={"TOKEN": site.add_credential("twelve chars")},
+        environments=[staging, production | {"auto": {"tags": ["v*"]}, "approval": True}],
+        triggers={"webhook": {"branches": ["main"], "tags": ["v*"], "pullRequests": True}},
+        commitStatus={"provider": "gitea", "url": gitea.url, "repo": repo, "credential": login},
+    )
+    made = site.call("POST", f"projects/{project['id']}/webhook-secret")
+    events = ["push", "create", "delete", "pull_request"]
+    hook = {"type": "gitea", "active": True, "events": events, "config": made | {"content_type": "json"}}
+    gitea.call("POST", f"repos/{repo}/hooks", hook)
+
+    def git_push(*refs):
+        source.git("push", gitea.push_url(repo), *refs)
+
+    def wait_until_green(commit):
+        wait_for(lambda: gitea.call("GET", f"repos/{repo}/commits/{commit}/status")["state"] == "success", "the status")
+
+    git_push("main")
+    build = site.wait(nth_task(site, project, 1))
+    assert (build["trigger"], build["triggeredBy"], service.serving()) == ("webhook", USER, ["v1", None])
+    assert "secret has 12 characters" in site.log(build)
+    wait_until_green(build["commit"])
+
+    source.git("tag", "-a", "v1.0", "-m", "Release")
+    git_push("v1.0")
+    assert site.wait(nth_task(site, project, 2))["commit"] == build["commit"]
+    waiting = nth_task(site, project, 3)
+    assert (waiting["status"], service.serving()) == ("waiting", ["v1", None])
+    site.wait(site.call("POST", f"tasks/{waiting['id']}/approve"))
+    assert service.serving() == ["v1", "v1"]
+
+    source.git("switch", "-c", "topic")
+    source.commit({"source": "v2"})
+    git_push("topic")
+    proposal = {"head": "topic", "base": "main", "title": "Try it"}
+    wait_for(lambda: gitea.request("POST", f"repos/{repo}/pulls", proposal).ok, "Gitea to know the branch")
+    proposed = site.wait(nth_task(site, project, 4))
+    assert (proposed["ref"], proposed["trusted"]) == ("refs/pull/1/head", False)
+    assert "secret has 0 characters" in site.log(proposed)
+    wait_until_green(proposed["commit"])
+    mended = source.commit({"source": "v3"})
+    git_push("topic")
+    assert site.wait(nth_task(site, project, 5))["commit"] == mended
+
+    git_push(":topic")
+    deliveries = f"projects/{project['id']}/deliveries"
+    wait_for(lambda: any(each["decision"] == "deleted" for each in site.call("GET", deliveries)["items"]))
+    assert (len(tasks_of(site, project)), service.serving()) == (5, ["v1", "v1"])
+
+
+def test_polling_sees_a_new_tip_and_a_force_push_back(shared_site):
+    site, repository = shared_site, shared_site.add_repository({"version": "one"})
+    project = site.add_project("cat version", repository=repository, triggers={"pollSeconds": 1})
+    first = site.wait(nth_task(site, project, 1))
+    repository.commit({"version": "two"})
+    second = site.wait(nth_task(site, project, 2))
+    repository.git("reset", "--hard", "HEAD~")
+    third = site.wait(nth_task(site, project, 3))
+
+    assert [site.printed(task) for task in (first, second, third)] == [["one"], ["two"], ["one"]]
+    assert (third["trigger"], third["trusted"]) == ("poll", True)
+    assert [branch["name"] for branch in site.call("GET", f"projects/{project['id']}/refs")["branches"]] == ["main"]
+    site.change_project(project, triggers={})
+
+
+def test_a_hostile_branch_name_stays_text_in_steps_and_hooks_and_a_foreign_commit_is_not_built(landing_site):
+    site, repository = landing_site, landing_site.add_repository()
+    name = "x$(touch${IFS}pwned)`id`;'\"&|<!channel>"
+    repository.git("switch", "-c", name)
+    commit = repository.commit({}, "$(touch pwned) `id` '\"")
+    show = 'printf "%s\\n" "$CICD_REF"; test ! -e pwned'
+    live = {
+        "name": "live",
+        "targets": [site.target],
+        "path": site.unique("srv"),
+        "start": show,
+        "auto": {"branches": ["x*"]},
+    }
+    project = site.add_project(show, repository=repository, environments=[live], triggers={"webhook": {}})
+    secret = site.call("POST", f"projects/{project['id']}/webhook-secret")["secret"]
+
+    def deliver(ref):
+        body, headers = signed("github", secret, push("a", "b", f"refs/heads/{ref}") | {"after": commit})
+        return {"id": site.call("POST", f"hooks/{project['id']}", data=body, headers=headers)["taskId"]}
+
+    assert site.log(site.wait(deliver(name))).splitlines().count(f"refs/heads/{name}") == 2
+    site.wait(deliver("main"), "failed", "commit_not_found")
