@@ -42,9 +42,10 @@ class BuildJob(Job):
         messages = []
         try:
             if build:
-                with self._equipment.workspaces.use(
+                using = self._equipment.workspaces.use(
                     build.project_id, build.trusted, build.checkout.cache, context.stop
-                ) as workspace:
+                )
+                with using as workspace, context.ledger.holding("work", str(workspace), self.task_id):
                     messages.append(f"Built {self._build(build, workspace, scratch).commit[:10]}.")
             if task.deploy:
                 messages.append(conduct(context, self.task_id, task.deploy, self._reporter, scratch, self._packed))

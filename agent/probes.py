@@ -1,6 +1,7 @@
 """The `env` probe: which tools this agent has."""
 
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,28 @@ from agent.config import AgentSettings
 from agent.steps.hbuilderx import NOT_RUNNING
 from agent.tools import TOOLS, Tool
 from shared.errors import describe_os_error
-from shared.processes import TimedOut, host_environment
+from shared.processes import Supervisor, TimedOut, host_environment
 from shared.runner.job import Context
 
 _SECONDS = 30
 
 
-def probe_tools(context: Context, settings: AgentSettings) -> dict[str, Any]:
+def find_tools(settings: AgentSettings) -> tuple[dict[str, Path | None], dict[str, str]]:
+    """Each tool's program, and the environment in which to ask for its version."""
     env = host_environment()
     found = {name: tool.find(tool.configured(settings)) for name, tool in TOOLS.items()}
     if settings.java_home and found["jdk"]:
         env["JAVA_HOME"] = str(found["jdk"].resolve().parent.parent)
     if settings.node_path and found["node"]:
         env["PATH"] = f"{found['node'].parent}:{env.get('PATH', '')}"
+    return found, env
+
+
+def probe_tools(context: Context, settings: AgentSettings) -> dict[str, Any]:
+    found, env = find_tools(settings)
 
     def probe(name: str) -> dict[str, Any]:
-        ok, text = _version(context, TOOLS[name], found[name], env)
+        ok, text = ask_version(TOOLS[name], found[name], env, context.supervisor, context.stop)
         path = str(found[name] or TOOLS[name].configured(settings)) or None
         return {"name": name, "ok": ok, "version": text if ok else None, "path": path, "message": None if ok else text}
 
@@ -35,12 +42,14 @@ def probe_tools(context: Context, settings: AgentSettings) -> dict[str, Any]:
     return {"ready": not missing, "message": advice if missing else "All tools are ready.", "items": items}
 
 
-def _version(context: Context, tool: Tool, program: Path | None, env: dict[str, str]) -> tuple[bool, str]:
+def ask_version(
+    tool: Tool, program: Path | None, env: dict[str, str], supervisor: Supervisor, stop: threading.Event
+) -> tuple[bool, str]:
     if not program:
-        return False, f"{tool.programs[0]} was not found. Install it, or set {tool.key}."
+        return False, tool.not_found
     try:
-        code, output = context.supervisor.capture(
-            [str(program), tool.version_argument], cwd=Path("/"), env=env, stop=context.stop, timeout=_SECONDS
+        code, output = supervisor.capture(
+            [str(program), tool.version_argument], cwd=Path("/"), env=env, stop=stop, timeout=_SECONDS
         )
     except TimedOut:
         return False, f"It did not answer in {_SECONDS} s."

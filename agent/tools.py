@@ -25,6 +25,10 @@ class Tool:
     def key(self) -> str:
         return f"agent.{AgentSettings.model_fields[self.setting].alias}"
 
+    @property
+    def not_found(self) -> str:
+        return f"{self.programs[0]} was not found. Install it, or set {self.key}."
+
     def find(self, configured: str) -> Path | None:
         """A file is used as it is, a folder is searched, and a bare name goes through PATH."""
         if os.path.isdir(configured) and "/" in configured:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 
 from shared.config import (
     ConfigPath,
+    HttpUrl,
     LogConfig,
     OptionalPath,
     Section,
@@ -21,6 +22,7 @@ from shared.config import (
     section,
 )
 from shared.models import Line, Seconds, Word
+from shared.patrol.period import DEFAULT_STALE_SECONDS, period_for
 
 ADMIN = "admin"
 CONFIG_VARIABLE = "CICD_CONFIG"
@@ -185,6 +187,43 @@ class AgentConfig(Section):
         return min(10, self.heartbeat_timeout_seconds / 3, self.lost_task_seconds / 3)
 
 
+def _check_repository(repository: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*/(?!\.\.?$)[\w.-]+", repository, re.ASCII):
+        raise ValueError("must be owner/name, such as team/operations")
+    return repository
+
+
+def _check_wiki_token(token: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("must be a Gitea access token with the scope write:repository")
+    return token
+
+
+class WikiConfig(Section):
+    url: Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))]
+    repo: Annotated[Word, AfterValidator(_check_repository)]
+    token: Annotated[Line, AfterValidator(_check_wiki_token)] = Field(repr=False)
+    ca_file: OptionalPath = None
+
+    @property
+    def address(self) -> str:
+        return f"{self.url}/{self.repo}"
+
+
+def _check_threshold(stale_seconds: float) -> float:
+    period_for(stale_seconds)
+    return stale_seconds
+
+
+class PatrolConfig(Section):
+    stale_seconds: Annotated[Seconds, AfterValidator(_check_threshold)] = DEFAULT_STALE_SECONDS
+    wiki: WikiConfig | None = None
+
+    @property
+    def period(self) -> int:
+        return period_for(self.stale_seconds)
+
+
 class ManagerConfig(Section):
     server: ServerConfig = section()
     database: DatabaseConfig = section()
@@ -192,6 +231,7 @@ class ManagerConfig(Section):
     storage: StorageConfig = section()
     cluster: ClusterConfig = section()
     agent: AgentConfig = section()
+    patrol: PatrolConfig = section()
     log: LogConfig = section()
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from shared.host import remove_tree
 from shared.landing.lander import Lander
 from shared.landing.local import LocalShell
 from shared.processes import Stopped
-from shared.protocol import CLOSING_PHASES, Archive, DeployResult, PhaseResult, Progress, RunDeploy
+from shared.protocol import CLOSING_PHASES, Archive, DeployResult, Outcome, PhaseResult, Progress, RunDeploy
 from shared.runner import downloads
 from shared.runner.job import Ending, Job, JobContext
 from shared.runner.tasklog import TaskLog
@@ -46,9 +46,11 @@ class DeployJob(Job):
         self._context = context
         send, now_ms = context.reports.add, context.client.now_ms
         self._log = TaskLog(send, now_ms, order.target, order.max_log_bytes, secrets=order.vault.secrets())
+        context.ledger.note_landing_root(self._settings.work_dir / order.release.path)
         with (
             self._showing_life(),
             nullcontext() if order.phase == "revert" else self._turn(),
+            context.ledger.holding("phase", f"the phase {order.phase} of {order.target}", self.task_id),
         ):
             lander = Lander(LocalShell(self._settings.work_dir), order, self._log, context.stop)
             if order.phase == "upload":
@@ -104,6 +106,11 @@ class DeployJob(Job):
             yield
         finally:
             self._slot.release()
+
+    def outcome(self, ending: Ending) -> Outcome:
+        if ending.outcome != "success" or self._result.ok:
+            return ending.outcome
+        return "canceled" if self._result.reason == "canceled" else "failed"
 
     def report(self, context: JobContext, ending: Ending) -> None:
         self._log.flush()

@@ -1,4 +1,4 @@
-"""Every message between a runner and the manager. docs/protocol.md shows the calls that carry them."""
+"""The messages between a runner and the manager, but for those of the patrol. docs/protocol.md shows the calls."""
 
 from typing import Annotated, Any, Literal
 
@@ -63,6 +63,13 @@ class PublicKey(Message):
     path: Line
 
 
+class Machine(Message):
+    """The key of a row in the patrol's directory."""
+
+    host: Word
+    account: Annotated[Word, Field(pattern="^[^/]*$")]  # so that `{host}/{account}` is one machine's alone
+
+
 class Register(Message):
     """Sent at every start. It supersedes any older process that has the same token."""
 
@@ -84,6 +91,7 @@ class Register(Message):
     git_key: PublicKey | None = None
     sandbox: SandboxState | None = None
     config: Annotated[dict[Word, StrictInt | Line | None], Field(max_length=50)] | None = None
+    patrols_on: Machine | None = None  # the gate applies only to a runner that patrols
 
 
 class Registered(Message):
@@ -93,6 +101,7 @@ class Registered(Message):
     command_wait_seconds: float
     offline_timeout_seconds: float
     server_time: str
+    patrol_stale_seconds: float | None = None
 
 
 class Identity(Message):
@@ -115,6 +124,7 @@ class Heartbeat(FromRunner):
     declining: Note | None = None  # why the runner takes no new work for now
     stopping: bool = False
     refused_reports: Count = 0
+    patrols: bool = False  # said again, since a manager that has no patrol may have taken the registration
 
 
 class KeyReport(FromRunner):
@@ -125,6 +135,11 @@ class Cancellations(Message):
     """The reply to a heartbeat and to reports: tasks that the runner must stop."""
 
     canceled: list[int]
+
+
+class HeartbeatReply(Cancellations):
+    patrol_stale_seconds: float | None = None
+    unhealthy: bool = False
 
 
 # Commands. One is offered until it is acknowledged, and work starts only after that.

@@ -44,5 +44,6 @@ def conduct(
             return packed.get(archive.seq) or downloads.fetch(context, task_id, archive, scratch, progress)
 
     targets = [Target(context, task_id, target, reporter, fetch) for target in deploy.targets]
-    Conductor(deploy, targets, reporter, context.stop).run()
+    with context.ledger.holding("phase", f"the environment {deploy.environment}", task_id):
+        Conductor(deploy, targets, reporter, context.stop).run()
     return f"{_DONE[deploy.action]} {deploy.environment}."

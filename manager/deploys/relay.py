@@ -9,7 +9,7 @@ from manager.deploys.orders import compose_order
 from manager.errors import Conflict, Forbidden, Unavailable
 from manager.runners import commands
 from manager.runners.commands import Command
-from manager.runners.store import Runner, get_runner
+from manager.runners.store import Runner, find_unhealthy_node, get_runner, has_reached_a_node
 from manager.targets.ssh import route_to
 from manager.targets.store import TARGETS
 from manager.tasks import lifecycle, logs
@@ -28,6 +28,8 @@ from shared.protocol import (
 )
 
 _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
+# A rollback or an undo is what a sick host may need most, so those pass the patrol's gate.
+_FIRST_PHASES = (("deploy", "upload"), ("restart", "deploy"))
 
 
 def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: int, relay: Relay) -> int | RelayReply:
@@ -45,9 +47,13 @@ def request_phase(tx: Transaction, services: Services, agent: Runner, task_id: i
     target = TARGETS.find(tx, relay.target_id)
     if not target:
         raise Conflict("target_missing", f"The target was deleted after task {task_id} was queued.")
+    if target.node_id and relay.phase == "finish" and not has_reached_a_node(tx, task_id):
+        return RelayReply(result=PhaseResult(ok=True))  # nothing to tidy, so a refused deploy waits for no stuck node
     if target.node_id:
         _check_online(tx, services, target.node_id)
-    elif relay.phase == "upload":
+    if (task.action, relay.phase) in _FIRST_PHASES and not has_reached_a_node(tx, task_id):
+        _check_healthy(tx, task)
+    if not target.node_id and relay.phase == "upload":
         return RelayReply(result=PhaseResult(ok=True))  # over SSH, archives are unpacked as they arrive
     order = compose_order(tx, task, target, relay.phase, services.config.agent)
     if relay.phase in SERVICE_PHASES:
@@ -70,6 +76,12 @@ def _check_online(tx: Transaction, services: Services, node_id: int) -> None:
         raise Unavailable("starting", f"The manager has just started, and has yet to hear from the node {node.name}.")
     remedy = "is offline. Start `cicd-node run` on its host" if node.enabled else "is disabled. Enable it"
     raise Conflict("runner_offline", f"The node {node.name} {remedy}, then retry.")
+
+
+def _check_healthy(tx: Transaction, task: Task) -> None:
+    """All of the task's nodes, whichever target is asked for first."""
+    if node := find_unhealthy_node(tx, json.loads(task.target_ids)):
+        raise Conflict("runner_unhealthy", f"The node {node.name} is unhealthy. {node.unhealthy} Mend it, then retry.")
 
 
 def look_at_phase(services: Services, task_id: int, command_id: int, relay: Relay) -> RelayReply:

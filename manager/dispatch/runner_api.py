@@ -12,6 +12,7 @@ from manager.db.session import Reader
 from manager.db.wakeups import runner_topic
 from manager.dispatch import sessions
 from manager.errors import Forbidden
+from manager.monitor import rounds
 from manager.routes.declare import Routes
 from manager.runners import commands, keys
 from manager.runners.identity import Credentials, authenticate, runner_call
@@ -21,6 +22,7 @@ from manager.web.inputs import body
 from manager.web.parking import client_socket, park
 from manager.web.services import services
 from shared.models import Message
+from shared.patrol.messages import Briefing, Recorded, Round
 from shared.protocol import (
     PROTOCOL_VERSION,
     Ack,
@@ -29,6 +31,7 @@ from shared.protocol import (
     CommandResult,
     Commands,
     Heartbeat,
+    HeartbeatReply,
     Identity,
     KeyReport,
     Poll,
@@ -47,17 +50,21 @@ def register() -> Registered:
     """Begin a session, which supersedes any older one."""
     manager = services()
     runner = manager.db.read(authenticate, Credentials(Credentials.of_request().token, session=None))
-    registered = manager.db.write(sessions.register, runner, body(Register), request.remote_addr, manager.config.agent)
+    registered = manager.db.write(sessions.register, runner, body(Register), request.remote_addr, manager.config)
     log.info("The %s %s registered from %s.", runner.kind, runner.name, request.remote_addr)
     return registered
 
 
-@routes.post("/heartbeat", Access.RUNNER, takes=Heartbeat)
+@routes.post("/heartbeat", Access.RUNNER, takes=Heartbeat, shows=HeartbeatReply)
 def heartbeat() -> Cancellations:
     """Show that the runner is alive, and learn which tasks to stop."""
     manager = services()
     runner, call = runner_call(Heartbeat)
-    return Cancellations(canceled=manager.db.write(sessions.heartbeat, runner, call, manager.config.agent))
+    canceled = manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)
+    if not call.patrols:
+        return Cancellations(canceled=canceled)
+    threshold = manager.config.patrol.stale_seconds
+    return HeartbeatReply(canceled=canceled, patrol_stale_seconds=threshold, unhealthy=bool(runner.unhealthy))
 
 
 @routes.get("/commands", Access.RUNNER, asks=Poll, shows=Commands, other_statuses=(204,))
@@ -118,6 +125,21 @@ def report_key() -> Message:
         raise Forbidden("not_assigned", "Only an agent has Git keys.")
     services().db.write(keys.record_key, runner.id, call.key)
     return Message()
+
+
+@routes.get("/patrol", Access.RUNNER)
+def brief_round() -> Briefing:
+    """What a patrol round needs to know: the threshold, the manager's version and the usage snapshot."""
+    manager, credentials = services(), Credentials.of_request()
+    return manager.db.read(lambda db: rounds.brief(db, authenticate(db, credentials), manager.config))
+
+
+@routes.post("/patrol", Access.RUNNER, takes=Round)
+def record_round() -> Recorded:
+    """Record a patrol round."""
+    manager = services()
+    runner = manager.db.read(authenticate, Credentials.of_request())
+    return manager.db.write(rounds.record_round, runner, body(Round), manager.config)
 
 
 @routes.get("/whoami", Access.RUNNER)

@@ -4,13 +4,14 @@ import json
 import secrets
 from typing import Any
 
-from manager.config import AgentConfig
+from manager.config import AgentConfig, ManagerConfig
 from manager.db.session import NOW, Transaction
 from manager.db.wakeups import DISPATCH, runner_topic
 from manager.dispatch import recovery
 from manager.errors import Conflict, Forbidden
+from manager.monitor import gate
 from manager.runners import commands, keys
-from manager.runners.store import Runner
+from manager.runners.store import Runner, untaken_task_commands
 from manager.runners.view import DESCRIBED
 from manager.tasks.ownership import own_command
 from manager.tasks.store import get_task, tasks_to_stop
@@ -20,7 +21,9 @@ from shared.protocol import PROTOCOL_VERSION, Ack, Heartbeat, Register, Register
 _HEARD = {"online_at": NOW, "last_heartbeat_at": NOW}
 
 
-def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | None, config: AgentConfig) -> Registered:
+def register(
+    tx: Transaction, runner: Runner, call: Register, source_ip: str | None, config: ManagerConfig
+) -> Registered:
     _check_compatible(runner, call)
     session = secrets.token_hex(16)
     described = call.model_dump(mode="json") | {"ip": call.ip or source_ip}
@@ -30,6 +33,9 @@ def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | N
     if call.capacity is not None and runner.kind == "agent":
         values["capacity"] = call.capacity
     tx.update("agent", runner.id, session=session, sandbox=call.sandbox, declining=None, stopping=0, **_HEARD, **values)
+    gate.note_patrolling(tx, runner, bool(call.patrols_on))
+    if call.patrols_on:
+        gate.enroll(tx, runner, call.patrols_on)
     if call.git_key and runner.kind == "agent":
         keys.record_key(tx, runner.id, call.git_key)
     for command in commands.acked_commands_of_runner(tx, runner.id):
@@ -45,10 +51,11 @@ def register(tx: Transaction, runner: Runner, call: Register, source_ip: str | N
     return Registered(
         agent_id=runner.id,
         session=session,
-        heartbeat_seconds=config.heartbeat_seconds,
-        command_wait_seconds=config.command_wait_seconds,
-        offline_timeout_seconds=config.heartbeat_timeout_seconds,
+        heartbeat_seconds=config.agent.heartbeat_seconds,
+        command_wait_seconds=config.agent.command_wait_seconds,
+        offline_timeout_seconds=config.agent.heartbeat_timeout_seconds,
         server_time=str(rfc3339(tx.now())),
+        patrol_stale_seconds=config.patrol.stale_seconds,
     )
 
 
@@ -81,6 +88,9 @@ def heartbeat(tx: Transaction, runner: Runner, call: Heartbeat, config: AgentCon
         now, config.heartbeat_timeout_seconds
     ):
         tx.wake(DISPATCH)
+    gate.note_patrolling(tx, runner, call.patrols)
+    if runner.unhealthy_at:
+        _withdraw_untaken(tx, runner, runner.unhealthy_at)
     if call.running_tasks is None:
         return []
     for command in commands.acked_commands_of_runner(tx, runner.id):
@@ -89,6 +99,15 @@ def heartbeat(tx: Transaction, runner: Runner, call: Heartbeat, config: AgentCon
             message = f"The {runner.kind} {runner.name} no longer has this task, and sent no result. Look at its log."
             recovery.abandon(tx, command, "agent_lost", message)
     return tasks_to_stop(tx, runner.id, call.running_tasks)
+
+
+def _withdraw_untaken(tx: Transaction, runner: Runner, unhealthy_at: int) -> None:
+    """What was sent to a stuck agent before anyone knew goes back to the queue, for another to take."""
+    for command_id in untaken_task_commands(tx, runner.id, sent_before=unhealthy_at):
+        if command := commands.find_command(tx, command_id):
+            recovery.withdraw(
+                tx, command, "expired", f"The agent {runner.name} turned unhealthy before it took the work."
+            )
 
 
 def acknowledge(tx: Transaction, runner: Runner, command_id: int, ack: Ack) -> None:

@@ -1,3 +1,75 @@
+"""/api/monitor."""
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.db.session import Reader
+from manager.errors import NotFound
+from manager.monitor import store
+from manager.monitor.view import MachineView, SectionView, describe_machines, describe_section
+from manager.monitor.wiki_state import WikiView, describe_wiki
 from manager.routes.declare import Routes
+from manager.web.inputs import Page
+from manager.web.services import services
+from shared.models import Word
 
 routes = Routes("monitor")
+
+
+class DirectoryQuery(Page):
+    host: Word = ""  # a part of the name
+    troubled: bool = False  # only machines that are unhealthy, flagged, or have a warning
+
+
+class SectionQuery(Page):
+    limit: int = Field(default=50, ge=1, le=store.KEPT_SECTIONS)
+
+
+class DirectoryView(TypedDict):
+    page: str
+    staleSeconds: float
+    periodSeconds: int
+    wiki: WikiView | None
+    items: list[MachineView]
+    total: int
+
+
+class MachinePageView(MachineView):
+    items: list[SectionView]
+    total: int
+
+
+@routes.get("/monitor", Access.ADMIN)
+def list_machines(query: DirectoryQuery) -> DirectoryView:
+    """The patrol's directory: a row for each account on each host."""
+    manager = services()
+    config = manager.config.patrol
+
+    def read(db: Reader) -> DirectoryView:
+        pages, total = store.list_pages(db, query.host, query.troubled, query.limit, query.offset)
+        return {
+            "page": store.DIRECTORY,
+            "staleSeconds": config.stale_seconds,
+            "periodSeconds": config.period,
+            "wiki": describe_wiki(db, config.wiki) if config.wiki else None,
+            "items": describe_machines(db, pages, manager),
+            "total": total,
+        }
+
+    return manager.db.read(read)
+
+
+@routes.get("/monitor/<page>", Access.ADMIN)
+def get_machine(page: str, query: SectionQuery) -> MachinePageView:
+    """A machine's row and its rounds, newest first."""
+    manager = services()
+
+    def read(db: Reader) -> MachinePageView:
+        found = store.find_page(db, page.removeprefix(store.PAGE_PREFIX).lower())
+        if not found or not (rows := describe_machines(db, [found], manager)):
+            raise NotFound(f"No machine has the page {page[:100]!r}. GET /api/monitor lists them.")
+        sections = store.newest_sections(db, found, query.limit, query.offset)
+        return {**rows[0], "items": list(map(describe_section, sections)), "total": store.count_sections(db, found)}
+
+    return manager.db.read(read)

@@ -32,7 +32,7 @@ class Needs:
     def has_room(self, agent: "Candidate | Runner", load: int) -> bool:
         """A deploy has one slot beyond the capacity and needs no workspace, so a rollback never waits for a build."""
         if self.builds:
-            return agent.declining is None and load < agent.capacity
+            return agent.declining is None and agent.unhealthy is None and load < agent.capacity
         return not agent.stopping and load <= agent.capacity
 
 
@@ -47,12 +47,13 @@ class Candidate:
     sandbox: str | None
     declining: str | None
     stopping: int
+    unhealthy: str | None
     load: int
 
 
 @dataclass(frozen=True)
 class Wait:
-    reason: Literal["agent_busy", "agent_offline", "sandbox_missing"]
+    reason: Literal["agent_busy", "agent_offline", "agent_unhealthy", "sandbox_missing"]
     message: str
 
 
@@ -80,7 +81,14 @@ class Fleet:
                 "`sudo apt-get install bubblewrap` or `sudo dnf install bubblewrap`, and restart the agent.",
             )
         if free := [agent for agent in safe if needs.has_room(agent, agent.load)]:
-            return min(free, key=lambda agent: (agent.load, agent.id))
+            # Only a deploy finds room on an unhealthy agent, which is still better for a rollback than none.
+            return min(free, key=lambda agent: (agent.unhealthy is not None, agent.load, agent.id))
+        if needs.builds and all(agent.unhealthy for agent in safe):
+            others = f", as are {len(safe) - 1} more" * (len(safe) > 1)
+            first = safe[0]
+            return Wait(
+                "agent_unhealthy", f"Waiting for an agent: {first.name} is unhealthy{others}. {first.unhealthy}"
+            )
         excuses = (f" {agent.name} takes no work: {agent.declining}" for agent in safe if agent.declining)
         return Wait("agent_busy", f"Waiting for an agent: all are busy.{next(excuses, '')}")
 
@@ -90,7 +98,7 @@ def load_fleet(db: Reader, needs: Collection[Needs], timeout_seconds: float) -> 
         return Fleet([], {})
     online = db.records(
         Candidate,
-        "SELECT id, name, capacity, sandbox, declining, stopping,"
+        "SELECT id, name, capacity, sandbox, declining, stopping, unhealthy,"
         " (SELECT COUNT(*) FROM task WHERE agent_id = agent.id AND status = 'running')"
         " FROM agent WHERE kind = 'agent' AND enabled = 1 AND online_at >= NOW_MS() - ?",
         int(timeout_seconds * 1000),

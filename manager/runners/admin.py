@@ -49,6 +49,8 @@ def change_runner(tx: Transaction, kind: RunnerKind, reference: str, changes: Ru
         values["labels"] = json.dumps(changes.labels)
     if changes.enabled is False:
         values["online_at"] = None
+    elif changes.enabled and not runner.enabled and runner.patrol_since:
+        values["patrol_since"] = NOW  # its rounds were refused meanwhile
     try:
         tx.update("agent", runner.id, **values)
     except Duplicate:

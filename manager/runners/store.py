@@ -24,6 +24,9 @@ class Runner:
     online_at: int | None
     last_heartbeat_at: int | None
     created_at: int
+    patrol_since: int | None
+    unhealthy: str | None  # why the patrol's gate is closed
+    unhealthy_at: int | None
 
     def is_online(self, now: int, timeout_seconds: float) -> bool:
         return bool(self.enabled) and self.online_at is not None and self.online_at >= now - timeout_seconds * 1000
@@ -61,6 +64,29 @@ def list_runners(db: Reader, kind: RunnerKind, limit: int, offset: int) -> list[
 
 def count_runners(db: Reader, kind: RunnerKind) -> int:
     return int(db.value("SELECT COUNT(*) FROM agent WHERE kind = ?", kind))
+
+
+def awaited_since_before(db: Reader, time: int, limit: int) -> list[Runner]:
+    """Healthy runners whose next patrol round has been awaited since then, or for longer."""
+    sql = f"{_SELECT} WHERE patrol_since <= ? AND enabled = 1 AND unhealthy IS NULL ORDER BY id LIMIT ?"
+    return db.records(Runner, sql, time, limit)
+
+
+def find_unhealthy_node(db: Reader, target_ids: list[int]) -> Runner | None:
+    nodes = f"SELECT node_id FROM target_server WHERE id IN ({marks(target_ids)})"
+    return db.record(
+        Runner, f"{_SELECT} WHERE id IN ({nodes}) AND unhealthy IS NOT NULL ORDER BY id LIMIT 1", *target_ids
+    )
+
+
+def untaken_task_commands(db: Reader, agent_id: int, sent_before: int) -> list[int]:
+    sql = "SELECT id FROM agent_command WHERE status IN ('pending', 'claimed') AND agent_id = ? AND type = 'run_task'"
+    return db.column(f"{sql} AND created_at <= ? ORDER BY id", agent_id, sent_before)
+
+
+def has_reached_a_node(db: Reader, task_id: int) -> bool:
+    sql = "SELECT id FROM agent_command WHERE task_id = ? AND type = 'run_deploy' LIMIT 1"
+    return db.value(sql, task_id) is not None
 
 
 def count_unfinished_tasks(db: Reader, runner_ids: list[int]) -> dict[int, int]:

@@ -30,6 +30,8 @@ class RunnerView(Described):
     kind: RunnerKind
     name: str
     status: Literal["online", "offline", "disabled"]
+    health: Literal["healthy", "unhealthy", "unpatrolled"]
+    healthCause: str | None
     enabled: bool
     labels: list[str]
     capacity: int
@@ -57,6 +59,8 @@ def _describe(runner: Runner, is_online: bool, running_tasks: int) -> RunnerView
         "kind": runner.kind,
         "name": runner.name,
         "status": "online" if is_online else "offline" if runner.enabled else "disabled",
+        "health": "unhealthy" if runner.unhealthy else "healthy" if runner.patrol_since else "unpatrolled",
+        "healthCause": runner.unhealthy,
         "enabled": bool(runner.enabled),
         **described,
         "labels": json.loads(runner.labels),

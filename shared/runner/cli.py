@@ -9,9 +9,11 @@ from shared.commands import Commands, config_option, config_path
 from shared.config import write_config
 from shared.errors import UserError
 from shared.logsetup import configure_logging
+from shared.patrol.cli import patrol_commands
+from shared.patrol.grounds import Grounds
 from shared.protocol import RunnerKind
 from shared.runner.check import Finding, check_connection, show
-from shared.runner.config import Config, ServerConfig, load_runner_config
+from shared.runner.config import Config, ServerConfig, digest_of, load_runner_config
 from shared.runner.daemon import Daemon, Role
 from shared.validation import Invalid, validate
 from shared.version import VERSION
@@ -22,6 +24,7 @@ def runner_commands(
     model: type[Config],
     make_role: Callable[[Config], Role],
     examine: Callable[[Config], Iterable[Finding]],
+    survey: Callable[[Config], Grounds],
     summary: str,
 ) -> click.Group:
     @click.group(cls=Commands, help=summary)
@@ -50,9 +53,10 @@ def runner_commands(
     @config_option
     def run() -> None:
         """Connect to the manager and take work. A first signal finishes running work; a second cancels it."""
+        digest = digest_of(config_path())  # first, so that an edit during the start counts as a change
         config = load_runner_config(model, config_path())
         configure_logging(config.log, f"cicd-{kind}")
-        Daemon(config.server, make_role(config)).run()
+        Daemon(survey(config), make_role(config), digest).run()
 
     @main.command()
     @config_option
@@ -62,4 +66,5 @@ def runner_commands(
         connects = show([Finding("ok", "config", str(config.file)), check_connection(config.server, kind)])
         sys.exit(0 if show(examine(config)) and connects else 1)
 
+    main.add_command(patrol_commands(lambda: survey(load_runner_config(model, config_path()))))
     return main

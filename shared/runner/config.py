@@ -1,5 +1,6 @@
 """The config keys that agent and node have in common."""
 
+import hashlib
 import re
 import socket
 from pathlib import Path
@@ -58,6 +59,13 @@ class RunnerConfig(Section):
     @property
     def file(self) -> Path:
         return self._file
+
+
+def digest_of(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return ""
 
 
 def load_runner_config(model: type[Config], path: Path) -> Config:

@@ -18,21 +18,26 @@ from pydantic import ValidationError
 from shared import host
 from shared.errors import SetupError
 from shared.models import Message
+from shared.patrol.grounds import Grounds, this_machine
+from shared.patrol.messages import BacklogItem
+from shared.patrol.rounds import Patrol
+from shared.patrol.schedule import Schedule
+from shared.patrol.vitals import PUBLISH_SECONDS, CountingClient, Ledger
 from shared.processes import Stopped, Supervisor
 from shared.protocol import (
     Ack,
-    Cancellations,
     CancelTask,
     Command,
     CommandResult,
     Commands,
     Heartbeat,
+    HeartbeatReply,
     Register,
     Registered,
     RunnerKind,
 )
-from shared.runner.client import Dismissed, ManagerClient, Refused, Unreachable, retry
-from shared.runner.config import RunnerSettings, ServerConfig, state_folder
+from shared.runner.client import MAX_BACKOFF_SECONDS, Dismissed, Refused, Unreachable, retry
+from shared.runner.config import RunnerSettings, state_folder
 from shared.runner.job import Context, Errand, Job, JobContext, ending_for
 from shared.runner.outbox import Outbox
 from shared.version import VERSION
@@ -42,6 +47,7 @@ Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.05
 _GOODBYE_SECONDS = 2
+_SHORT_POLL_SECONDS = 1
 
 
 class Rejection(Exception):
@@ -85,16 +91,16 @@ def _cancel(running: list[tuple[Job, threading.Event]], task_ids: list[int]) -> 
 
 
 class Daemon:
-    def __init__(self, server: ServerConfig, role: Role) -> None:
+    def __init__(self, grounds: Grounds, role: Role, config_digest: str) -> None:
         self._role = role
         work_dir = role.settings.work_dir
         host.hold_lock(
-            work_dir / f"{role.kind}.lock",
+            grounds.daemon_lock,
             f"Another cicd-{role.kind} is using {work_dir}. Stop it, or give this one its own {role.kind}.workDir.",
         )
         state = state_folder(role.settings, role.kind)
         state.mkdir(mode=0o700, exist_ok=True)
-        self._client = ManagerClient(server)
+        self._client = CountingClient(grounds.config.server)
         self._supervisor = Supervisor(state / "processes")
         self._outbox = Outbox(state / "outbox", self._client, self._cancel_command)
         self._halted = self._outbox.halted
@@ -104,6 +110,11 @@ class Daemon:
         self._signals = 0
         self._fatal: BaseException | None = None
         self._outage: str | None = None
+        self._poll_failed = False
+        self._ledger = Ledger(grounds, config_digest, self._backlog)
+        self._ledger.publish()
+        self._patrol = Patrol(grounds, self._client, self._ledger.vitals)
+        self._schedule = Schedule(self._patrol, self._ledger.loop, self._halted)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -113,9 +124,11 @@ class Daemon:
         self._role.tidy()
         self._spawn(self._keep_house)
         self._spawn(self._connect)
+        self._spawn(self._publish_vitals)
         while not (self._signals or self._fatal):
             time.sleep(_TICK_SECONDS)
         self._wind_down()
+        self._ledger.publish()
         if isinstance(self._fatal, Refused):
             raise SetupError(str(self._fatal))
         if self._fatal:
@@ -129,6 +142,20 @@ class Daemon:
                 log.warning("Housekeeping failed: %s", error)
             if self._halted.wait(86_400):
                 return
+
+    def _publish_vitals(self) -> None:
+        while not self._halted.wait(PUBLISH_SECONDS):
+            self._ledger.publish()
+
+    def _backlog(self) -> list[BacklogItem]:
+        return [
+            BacklogItem(
+                kind="work" if stream.command_id in self._jobs else "reports",
+                task_id=stream.task_id,
+                fail_count=self._client.failures[stream.command_id],
+            )
+            for stream in self._outbox.streams()
+        ]
 
     def _count_signal(self, *_: object) -> None:
         self._signals += 1
@@ -182,11 +209,21 @@ class Daemon:
         self._client.begin_session(registered.agent_id, registered.session, server_time.timestamp())
         log.info("Registered with %s as %s %d.", self._client.url, self._role.kind, registered.agent_id)
         self._outbox.send_leftovers()
-        self._spawn(lambda: self._beat(min(registered.heartbeat_seconds, self._role.settings.heartbeat_seconds)))
+        self._schedule.hear(registered.patrol_stale_seconds)
+        self._spawn(lambda: self._beat(registered))
+        self._spawn(self._schedule.run)
+        self._spawn(lambda: self._schedule.look_up_tools(self._supervisor))
         while True:
-            commands = self._call(lambda: self._client.get("commands", Commands, registered.command_wait_seconds))
-            for command in commands.items if commands else []:
+            for command in self._call(lambda: self._poll(registered.command_wait_seconds)):
                 self._handle(command)
+
+    def _poll(self, wait_seconds: float) -> list[Command]:
+        """After a failure the poll is short, so that the patrol soon sees one complete."""
+        wait_seconds, self._poll_failed = _SHORT_POLL_SECONDS if self._poll_failed else wait_seconds, True
+        commands = self._client.get("commands", Commands, wait_seconds)
+        self._poll_failed = False
+        self._ledger.loop.note_poll()
+        return commands.items if commands else []
 
     def _register(self) -> Registered:
         settings = self._role.settings
@@ -202,19 +239,27 @@ class Daemon:
             labels=settings.labels or None,
             running_tasks=[stream.task_id for stream in finished],
             running_commands=[stream.command_id for stream in finished],
+            patrols_on=this_machine(),
             **self._role.describe(),
         )
         if registered := self._client.post("register", registration, Registered):
             return registered
         raise Unreachable(f"{self._client.url} did not answer as a manager does; check server.url")
 
-    def _beat(self, period: float) -> None:
+    def _beat(self, registered: Registered) -> None:
+        period = min(registered.heartbeat_seconds, self._role.settings.heartbeat_seconds)
         busy_period = min(period, self._role.busy_heartbeat_seconds or period)
         last = time.monotonic()
         while not self._halted.wait(busy_period):
             if self._jobs or time.monotonic() - last > period - busy_period / 2:
                 self._call(self._heartbeat)
                 last = time.monotonic()
+                self._ledger.loop.note_heartbeat(period, self._longest_poll(registered))
+
+    def _longest_poll(self, registered: Registered) -> float:
+        """One poll may get lost on the way. A short threshold asks for less patience with that."""
+        lost = min(self._patrol.grounds.config.server.timeout_seconds, self._patrol.period)
+        return registered.command_wait_seconds + lost + MAX_BACKOFF_SECONDS + _SHORT_POLL_SECONDS
 
     def _heartbeat(self) -> None:
         # Jobs first: a job's stream exists before the job is gone, so no task slips between the two.
@@ -226,8 +271,10 @@ class Daemon:
             declining="It is shutting down." if self._signals else self._role.excuse(),
             stopping=bool(self._signals),
             refused_reports=self._outbox.refused_count(),
+            patrols=True,
         )
-        if reply := self._client.post("heartbeat", heartbeat, Cancellations):
+        if reply := self._client.post("heartbeat", heartbeat, HeartbeatReply):
+            self._schedule.hear(reply.patrol_stale_seconds, reply.unhealthy)
             _cancel(running, reply.canceled)  # not a task's next phase, which may have begun since
 
     def _say_goodbye(self) -> None:
@@ -294,7 +341,9 @@ class Daemon:
         try:
             if self._acknowledge(command):
                 self._done.append(command.id)
-                job.run(JobContext(self._client, self._supervisor, stop, command.id, reports, self._halted))
+                job.run(
+                    JobContext(self._client, self._supervisor, stop, command.id, reports, self._halted, self._ledger)
+                )
         finally:
             reports.close()
             self._forget(command.id)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shared.errors import describe_os_error
+from shared.patrol.vitals import Ledger
 from shared.processes import Stopped, Supervisor
 from shared.protocol import Credential, Outcome, PhaseResult, Vault
 from shared.runner.client import Dismissed, ManagerClient, Refused
@@ -51,6 +52,7 @@ Errand = Callable[[Context], dict[str, Any]]
 class JobContext(Context):
     reports: Stream
     halted: threading.Event  # the process is about to exit
+    ledger: Ledger
 
 
 class Job(ABC):
@@ -69,6 +71,10 @@ class Job(ABC):
     def report(self, context: JobContext, ending: Ending) -> None:
         """Flushes the log and adds the result."""
 
+    def outcome(self, ending: Ending) -> Outcome:
+        """As the patrol counts it."""
+        return ending.outcome
+
     def run(self, context: JobContext) -> None:
         try:
             ending = Ending("success", None, self.perform(context))
@@ -79,6 +85,7 @@ class Job(ABC):
         # Work that was broken off because this process must go gets no result: the manager fails it
         # when a successor registers without it.
         if ending.outcome == "success" or not context.halted.is_set():
+            context.ledger.count(self.outcome(ending))
             self.report(context, ending)
 
 

@@ -1,0 +1,179 @@
+"""A round and its moves: collect, then finish or abort."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from time import time
+
+from pydantic import ValidationError
+
+from shared.errors import UserError, describe_os_error
+from shared.patrol.checks import Sources, run_checks
+from shared.patrol.files import PatrolHeartbeat, StateFile, Threshold, Unreadable
+from shared.patrol.grounds import Grounds, this_machine
+from shared.patrol.lock import Held, RoundLock
+from shared.patrol.messages import Briefing, Recorded, Round
+from shared.patrol.period import DEFAULT_STALE_SECONDS, Freshness, freshness, period_for
+from shared.patrol.versions import ToolVersions
+from shared.patrol.vitals import Vitals, is_daemon_running, vitals_file
+from shared.runner.client import ManagerClient, Refused, Unreachable
+
+
+class SteppedAside(UserError):
+    exit_code = os.EX_TEMPFAIL
+
+
+class NotRecorded(UserError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The round was not recorded, so no heartbeat was written. {why.rstrip('.')}.")
+
+
+class HeartbeatUnwritten(UserError):
+    """The round was recorded all the same."""
+
+
+class Patrol:
+    def __init__(self, grounds: Grounds, client: ManagerClient, own_vitals: Callable[[], Vitals] | None = None) -> None:
+        """Only the daemon has `own_vitals`."""
+        self.grounds = grounds
+        self.tools = ToolVersions(grounds)
+        self.heartbeat = StateFile(grounds.folder / "heartbeat.json", PatrolHeartbeat)
+        self._client = client
+        self._own_vitals = own_vitals
+        self._lock = RoundLock(grounds.folder, by_daemon=bool(own_vitals))
+        self._threshold = StateFile(grounds.folder / "threshold.json", Threshold)
+        self._lockless: str | None = None
+        self.stale_seconds: float = DEFAULT_STALE_SECONDS
+        if known := self._threshold.recall():
+            self._adopt(known.stale_seconds)
+
+    @property
+    def period(self) -> int:
+        return period_for(self.stale_seconds)
+
+    def _adopt(self, stale_seconds: float) -> None:
+        with suppress(ValueError):
+            period_for(stale_seconds)
+            self.stale_seconds = stale_seconds
+
+    def learn(self, stale_seconds: float) -> None:
+        self._adopt(stale_seconds)
+        with suppress(OSError):
+            if self._threshold.recall() != (threshold := Threshold(stale_seconds=self.stale_seconds)):
+                self._threshold.write(threshold)
+
+    def status(self) -> Freshness:
+        heartbeat = self.heartbeat.recall()
+        return freshness(heartbeat.age_seconds if heartbeat else None, self.stale_seconds)
+
+    def ask_manager(self) -> Briefing:
+        try:
+            briefing = self._client.get("patrol", Briefing, 0)
+        except Refused as refusal:
+            raise Unreachable(_explain(refusal)) from None
+        if not briefing:
+            raise Unreachable(f"{self._client.url} did not answer as a manager does")
+        return briefing
+
+    def collect(self) -> Round:
+        round_id = os.urandom(6).hex()
+        lock_trouble = self._take_lock(round_id)
+        answer: Briefing | Unreachable
+        try:
+            answer = self.ask_manager()
+            self.learn(answer.stale_seconds)
+        except Unreachable as error:
+            answer = error
+
+        def briefing() -> Briefing:
+            if isinstance(answer, Unreachable):
+                raise answer
+            return answer
+
+        vitals, is_running = cache(self._own_vitals or self._published_vitals), cache(self._is_running)
+        sources = Sources(self.grounds, briefing, vitals, is_running, self.heartbeat, self.tools, self.stale_seconds)
+        findings, totals = run_checks(sources)
+        findings.usage.unwritable = findings.usage.unwritable or lock_trouble
+        collected = Round(id=round_id, kind=self.grounds.kind, machine=this_machine(), totals=totals, findings=findings)
+        if isinstance(answer, Briefing):
+            collected.after, findings.heartbeat.page_age_seconds = answer.rounds, answer.page_age_seconds
+        return collected
+
+    def _take_lock(self, round_id: str) -> str | None:
+        """A lock that cannot be written is itself the finding, so that round goes on without it, to tell of it."""
+        try:
+            self._lock.take(round_id, self.period, not self._own_vitals and is_daemon_running(self.grounds))
+        except Held as held:
+            raise SteppedAside(f"{held}, so this one steps aside.") from None
+        except OSError as error:
+            self._lockless = round_id
+            return f"{error.strerror}: {self.grounds.folder}"
+        return None
+
+    def _is_running(self) -> bool:
+        return bool(self._own_vitals) or is_daemon_running(self.grounds)
+
+    def _published_vitals(self) -> Vitals | None:
+        vitals = vitals_file(self.grounds).read()
+        if not vitals and self._is_running():
+            raise Unreadable("`run` keeps no record of itself, as before an upgrade. Restart it")
+        return vitals
+
+    def keep(self, collected: Round) -> None:
+        """For a `finish` in another process."""
+        try:
+            if not (file := self._lock.file_of(collected.id)):
+                raise NotRecorded(f"It does not have the lock ({collected.findings.usage.unwritable or 'taken over'})")
+            with file.open("r+", encoding="utf-8") as kept:  # which never makes a lock that was taken over anew
+                kept.truncate()
+                kept.write(collected.model_dump_json())
+        except OSError as error:
+            self._lock.release(collected.id)
+            raise NotRecorded(f"It cannot be kept ({describe_os_error(error)}); bare `patrol` needs no room") from None
+
+    def kept(self, round_id: str) -> Round:
+        with suppress(FileNotFoundError, ValidationError):
+            if (file := self._lock.file_of(round_id)) and (
+                collected := Round.model_validate_json(file.read_bytes())
+            ).id == round_id:
+                return collected
+        raise _lost(round_id)
+
+    def finish(self, collected: Round) -> Recorded:
+        try:
+            if collected.id != self._lockless and not self._lock.renew(collected.id):
+                raise _lost(collected.id)
+            recorded = self._record(collected)
+            try:
+                self.heartbeat.write(PatrolHeartbeat(time=time(), verdict=recorded.verdict))
+            except OSError as error:
+                cause = f"{error.strerror}: {self.grounds.folder}"
+                raise HeartbeatUnwritten(f"The round was recorded, but its heartbeat file was not ({cause}).") from None
+            return recorded
+        finally:
+            self._lock.release(collected.id)
+
+    def _record(self, collected: Round) -> Recorded:
+        try:
+            if recorded := self._client.post("patrol", collected, Recorded):
+                return recorded
+        except Unreachable as error:
+            raise NotRecorded(str(error)) from None
+        except Refused as refusal:
+            raise NotRecorded(_explain(refusal)) from None
+        raise NotRecorded(f"{self._client.url} did not answer as a manager does")
+
+    def abort(self, round_id: str) -> bool:
+        """False if that round did not have the lock."""
+        had_it = bool(self._lock.file_of(round_id))
+        self._lock.release(round_id)
+        return had_it
+
+
+def _lost(round_id: str) -> NotRecorded:
+    return NotRecorded(f"Round {round_id[:20]} does not have the lock: it was taken over, finished or aborted")
+
+
+def _explain(refusal: Refused) -> str:
+    return "The manager has no patrol. Upgrade it, or check server.url" if refusal.status == 404 else str(refusal)

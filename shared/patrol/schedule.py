@@ -1,0 +1,96 @@
+"""When the daemon does a round: at start, every period, and promptly when its health may have changed."""
+
+import logging
+import math
+import random
+import threading
+import time
+
+from shared.patrol.checks import why_unwritable
+from shared.patrol.reading import fault_of
+from shared.patrol.rounds import HeartbeatUnwritten, NotRecorded, Patrol, SteppedAside
+from shared.patrol.vitals import LoopWatch
+from shared.processes import Supervisor
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
+_MAX_RETRY_SECONDS = 10
+_FIRST_LOOK_UP_SECONDS = 60
+
+
+class Schedule:
+    def __init__(self, patrol: Patrol, loop: LoopWatch, halted: threading.Event) -> None:
+        self._patrol = patrol
+        self._loop = loop
+        self._halted = halted
+        self._offered: float | None = None
+        self._told_unhealthy = self._stepped_aside = False
+        self._recorded_at = self._not_before = -math.inf
+        self._failures = 0
+        self._fault: str | None = None
+        self._trouble: str | None = None
+
+    def hear(self, stale_seconds: float | None, unhealthy: bool = False) -> None:
+        """From the manager's replies. A manager that has no patrol names no threshold, and gets no rounds."""
+        self._offered = stale_seconds
+        self._told_unhealthy = unhealthy
+
+    def run(self) -> None:
+        learned = None
+        while True:
+            if offered := self._offered:
+                if offered != learned:
+                    self._patrol.learn(learned := offered)
+                if self._is_due():
+                    self._attempt()
+            until_due = max(self._recorded_at + self._patrol.period, self._not_before) - time.monotonic()
+            if self._halted.wait(until_due if 0 < until_due < _LOOK_SECONDS else _LOOK_SECONDS):
+                return
+
+    def look_up_tools(self, supervisor: Supervisor) -> None:
+        """Apart from the rounds, and not at start, so that a slow tool delays neither a round nor a first build."""
+        while not self._halted.wait(min(self._patrol.period, _FIRST_LOOK_UP_SECONDS)):
+            try:
+                self._patrol.tools.refresh(supervisor, self._halted)
+            except OSError as error:
+                log.warning("The versions of tools could not be looked up: %s", error)
+
+    def _is_due(self) -> bool:
+        now = time.monotonic()
+        if now < self._not_before:
+            return False
+        if self._stepped_aside and (heartbeat := self._patrol.heartbeat.recall()) and heartbeat.age_seconds >= 0:
+            self._recorded_at = max(self._recorded_at, now - heartbeat.age_seconds)  # the other round stands for ours
+        if now >= self._recorded_at + self._patrol.period:
+            return True
+        if self._fault:  # looking is cheaper than filling the page with rounds that find the same
+            return not (self._loop.is_stuck or why_unwritable(self._patrol.grounds))
+        return self._loop.is_stuck or self._told_unhealthy
+
+    def _attempt(self) -> None:
+        began, trouble = time.monotonic(), None
+        self._told_unhealthy = self._stepped_aside = False
+        try:
+            collected = self._patrol.collect()
+            self._patrol.finish(collected)
+        except SteppedAside:
+            self._stepped_aside = True
+            return
+        except (NotRecorded, OSError) as error:
+            self._failures += 1
+            longest = min(self._failures, _MAX_RETRY_SECONDS, self._patrol.period / 2)
+            self._not_before = time.monotonic() + random.uniform(longest / 2, longest)
+            self._note(str(error))
+            return
+        except HeartbeatUnwritten as error:
+            trouble = str(error)
+        self._recorded_at, self._failures, self._fault = began, 0, fault_of(collected.findings)
+        self._note(f"This runner is unhealthy. {self._fault}" if self._fault else trouble)
+
+    def _note(self, trouble: str | None) -> None:
+        if trouble and trouble != self._trouble:
+            log.warning("Patrol: %s", trouble)
+        elif self._trouble and not trouble:
+            log.info("Patrol: the round was recorded, and found no fault.")
+        self._trouble = trouble

@@ -1,0 +1,213 @@
+"""The gate, its alert, and the directory."""
+
+import json
+
+import pytest
+
+from manager.language.catalog import translate
+from manager.monitor import store, watch
+from tests.support.in_process import refusal
+from tests.support.patrol import STUCK, add_patrolling, alerts, pass_time, record, send_round
+
+WARNING = {"locks": {"status": "failed", "failure": "no"}}
+
+
+def health(manager, name, kind="agent"):
+    return manager.call("GET", f"{kind}s/{name}")["health"]
+
+
+def test_a_runner_works_before_its_first_round_but_not_for_ever_and_one_that_never_patrols_does(manager):
+    agent = add_patrolling(manager, "a")
+    manager.add_project()
+    manager.queue()
+    agent.finish(agent.take())
+    pass_time(manager, 200, agent)
+    agent.register(patrolsOn=agent.machine)  # buys no time
+    pass_time(manager, 111, agent)
+    task = manager.queue()
+    manager.dispatch()
+
+    assert manager.task(task)["queueReason"] == "agent_unhealthy"
+    assert "heartbeat is missing" in manager.task(task)["message"]
+    (row,) = manager.call("GET", "monitor")["items"]
+    assert (row["current"], row["health"], row["lastPatrolAt"]) == ("missing", "unhealthy", None)
+
+    agent.register()  # as after going back to a release that has no patrol
+    del agent.machine
+    pass_time(manager, 10_000, agent)
+    assert agent.take()["payload"]["taskId"] == task
+    assert (health(manager, "a"), manager.call("GET", "monitor")["items"]) == ("unpatrolled", [])
+
+
+def test_a_stale_runner_raises_one_alert_but_time_without_a_manager_or_disabled_does_not_count(manager):
+    agent = add_patrolling(manager, "a")
+    record(agent)
+    pass_time(manager, 5000, agent, manager_was_up=False)
+    pass_time(manager, 290, agent)
+    assert manager.call("GET", "monitor")["items"][0]["current"] == "fresh"
+    manager.call("PUT", "agents/a", {"enabled": False})
+    pass_time(manager, 5000)
+    manager.call("PUT", "agents/a", {"enabled": True})
+    pass_time(manager, 290, agent)
+    assert (health(manager, "a"), alerts(manager.db)) == ("healthy", [])
+
+    for _ in range(3):
+        pass_time(manager, 200, agent)
+
+    (alert,) = alerts(manager.db)
+    assert alert.startswith("The agent a is unhealthy, and gets no builds. Its patrol heartbeat is stale")
+    assert agent.post("heartbeat", patrols=True).json == {"canceled": [], "patrolStaleSeconds": 300, "unhealthy": True}
+    record(agent)
+    assert health(manager, "a") == "healthy"
+
+
+def test_runners_that_turn_unhealthy_within_a_period_share_one_alert(manager):
+    first, second, well = (add_patrolling(manager, name) for name in ("a", "b", "c"))
+    pass_time(manager, 1)
+    record(first, STUCK)
+    pass_time(manager, 60)
+    record(first)  # too brief to be left unsaid
+    record(second, STUCK)
+    pass_time(manager, 30)
+    assert alerts(manager.db) == []
+
+    record(well)
+    pass_time(manager, 1)
+
+    (alert,) = alerts(manager.db)
+    assert alert.startswith("2 runners are unhealthy, and get no new work: a, b.")
+    assert "command loop is stuck" in alert
+    values = dict.fromkeys(("name", "names", "count", "cause"), "x")
+    for text in (watch.ONE_AGENT, watch.ONE_NODE, watch.SEVERAL):
+        assert not translate("zh-CN", text, **values).isascii()
+
+
+def test_work_that_a_stuck_agent_never_took_goes_to_another_and_running_work_goes_on(manager):
+    stuck = add_patrolling(manager, "a")
+    manager.call("PUT", "agents/a", {"capacity": 2})
+    for name in ("one", "two"):
+        manager.add_project(name)
+    running = manager.queue("one")
+    command = stuck.take()
+    waiting = manager.queue("two")
+    manager.dispatch()
+
+    record(stuck, STUCK)
+    assert stuck.heartbeat(running, patrols=True) == []
+    manager.dispatch()
+
+    assert manager.task(waiting)["queueReason"] == "agent_unhealthy"
+    assert manager.add_runner("b").take()["payload"]["taskId"] == waiting
+    stuck.finish(command)
+    assert manager.task(running)["status"] == "success"
+
+
+def test_a_deploy_is_refused_before_any_target_is_touched_but_one_under_way_and_a_rollback_go_on(manager):
+    agent = add_patrolling(manager, "a")
+    nodes = [add_patrolling(manager, name, "node") for name in ("n1", "n2")]
+    targets = [manager.call("POST", "targets", {"name": f"t{n.id}", "mode": "node", "nodeId": n.id}) for n in nodes]
+    environments = [{"name": "live", "targets": [target["name"] for target in targets], "path": "/srv/a"}]
+    manager.add_project(environments=environments, artifacts=[{"name": "a", "path": "a"}])
+
+    def begin(task):
+        command = agent.take()
+        agent.upload(task, b"0123456789")
+        agent.post(f"tasks/{task}/turn")
+        return command
+
+    def ask(task, index, phase):
+        return agent.post(f"tasks/{task}/relay", targetId=targets[index]["id"], phase=phase, wait=0)
+
+    def land(task, index, phase):
+        assert ask(task, index, phase).status_code == 200
+        command = nodes[index].take()
+        live = command["payload"]["release"]["name"]
+        nodes[index].post("deploy/result", taskId=task, commandId=command["id"], phase=phase, ok=True, live=live)
+
+    for _ in range(2):
+        record(nodes[1])
+        command = begin(task := manager.queue(environment="live"))
+        land(task, 0, "upload")
+        record(nodes[1], STUCK)
+        for index, phase in ((1, "upload"), (0, "start"), (1, "start")):
+            land(task, index, phase)
+        agent.finish(command)
+
+    command = begin(task := manager.queue(environment="live"))
+    assert [refusal(ask(task, index, "upload")) for index in (0, 1)] == [(409, "runner_unhealthy")] * 2
+    assert "n2 is unhealthy. Its command loop is stuck" in ask(task, 0, "upload").text
+    assert ask(task, 1, "finish").json["result"]["ok"]
+    assert [node.poll() for node in nodes] == [[], []]
+    agent.finish(command, outcome="failed")
+
+    record(agent, STUCK)
+    begin(task := manager.call("POST", "projects/shop/environments/live/rollback")["id"])
+    land(task, 1, "deploy")
+
+
+def test_a_machine_has_one_row_and_each_runner_writes_only_its_part(manager):
+    agent, node = add_patrolling(manager, "a"), add_patrolling(manager, "n", "node")
+    other = add_patrolling(manager, "b", account="deploy")
+    record(other)
+    record(node, WARNING | {"backlog": {"count": 2, "failing": 1}, "heartbeat": {"found": "missing"}})
+    page = record(agent, {"backlog": {"count": 3, "failing": 1}}, id="a" * 12)
+    assert record(agent, id="a" * 12) == page  # a repeat
+    assert refusal(send_round(agent, kind="node")) == (403, "wrong_kind")
+
+    shared, apart = manager.call("GET", "monitor")["items"]
+
+    assert (shared["page"], shared["account"], apart["account"]) == (page, "cicd", "deploy")
+    assert [shared[key] for key in ("heartbeat", "current", "verdict", "backlog", "failing", "idle")] == [
+        *("missing", "fresh", "warning"),
+        *(5, 2, False),
+    ]
+    assert [(each["name"], each["verdict"]) for each in shared["runners"]] == [("n", "warning"), ("a", "ok")]
+    assert (shared["health"], shared["cause"], apart["idle"]) == ("healthy", "n: The check failed: no", True)
+    assert [each["runnerName"] for each in manager.call("GET", f"monitor/{page}")["items"]] == ["a", "n"]
+    for query, accounts, total in (
+        ("limit=1&offset=1", ["deploy"], 2),
+        ("troubled=true", ["cicd"], 1),
+        ("host=I-1", ["cicd", "deploy"], 2),
+        ("host=%25", [], 0),
+    ):
+        listed = manager.call("GET", f"monitor?{query}")
+        assert ([row["account"] for row in listed["items"]], listed["total"]) == (accounts, total)
+
+    manager.call("DELETE", "agents/b")
+    assert refusal(manager.request("GET", f"monitor/{apart['page']}")) == (404, "not_found")
+    pass_time(manager, 86_401)
+    assert manager.db.read(lambda db: db.column("SELECT DISTINCT page FROM patrol_section")) == [page[8:]]
+    assert manager.request("GET", "monitor", headers=agent.headers).status_code == 401
+
+
+def test_a_page_keeps_its_last_sections_and_for_longer_those_where_the_verdict_changed(manager, monkeypatch):
+    monkeypatch.setattr(store, "KEPT_SECTIONS", 3)
+    monkeypatch.setattr(store, "MAX_KEPT_CHANGES", 4)
+    agent = add_patrolling(manager, "a")
+
+    def kept(*rounds):
+        (page,) = {record(agent, findings) for findings in rounds}
+        return [section["seq"] for section in manager.call("GET", f"monitor/{page}")["items"]]
+
+    assert kept({}, {}, WARNING, WARNING, STUCK, {}, {}, {}, {}, {}) == [10, 9, 8, 6, 5, 3, 1]
+    pass_time(manager, 31 * 86_400)
+    assert kept({}) == [11, 10, 9]
+    assert kept(*[WARNING, {}] * 5) == list(range(21, 14, -1))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite:///cicd.db"])
+def test_a_runners_words_are_one_bounded_line_and_its_lists_have_a_limit(manager):
+    agent = add_patrolling(manager, "a")
+    page = record(agent, {"usage": {"unwritable": "a\nb\x1b[2J" + "长" * 5000}})
+
+    (section,) = manager.call("GET", f"monitor/{page}")["items"]
+    assert section["findings"]["usage"]["unwritable"] == "a b [2J" + "长" * 293
+    assert len(json.dumps(manager.call("GET", "agents/a")["healthCause"], ensure_ascii=False)) < 400
+    for bad in (
+        {"findings": {"versions": {"tools": [{"name": "x", "status": "ok"}] * 31}}},
+        {"findings": {"backlog": {"count": 2**40}}},
+        {"machine": {"host": "ci", "account": "1/cicd"}},
+        {"machine": {"host": "a\nb", "account": "cicd"}},
+        {"id": "-->"},
+    ):
+        assert refusal(send_round(agent, **bad)) == (400, "invalid_request")
