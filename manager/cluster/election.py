@@ -2,21 +2,24 @@
 
 import logging
 import time
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, TypeVar
 
 from manager.cluster import lease as leases
 from manager.cluster import registry
 from manager.cluster.lease import Lease
 from manager.db.database import DatabaseUnavailable
-from manager.db.session import MissingTable, Transaction
+from manager.db.session import MissingTable, Reader, Transaction
 from manager.db.wakeups import LEADING
 from manager.outbox.alerts import raise_alert
 from manager.web.services import Services
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+Role = Literal["leader", "follower", "degraded"]
 
 TICK_SECONDS = 0.5
-# An outage of the database frees every lock. This is the leader's time to come back and keep its role.
+# An outage of the database frees every lock. From its end, this is the leader's time to come back and keep its role.
 _GRACE_SECONDS = 2.5
 
 
@@ -27,21 +30,32 @@ class Election:
         self._seconds = services.config.cluster.lease_seconds
         self._holder = leases.holder_name(services.instance, services.db.origin)
         self._lease: Lease | None = None
+        self._was_cut_off = False
         self._patient_until = 0.0
-        self.role: Literal["leader", "follower", "degraded"] = "follower"
+        self.role: Role
         # What the leader's loops work with, while this process is to run them.
-        self.leading: Services | None = None
+        self.leading: Services | None
+        self._become("follower", None)
 
     def tick(self) -> None:
         try:
-            self._act_on(self._db.watch(leases.read_lease))
+            self._act_on(self._watch(leases.read_lease))
         except MissingTable:
             self._degrade()
         except DatabaseUnavailable:  # the role stays as it is
-            self._patient_until = time.monotonic() + _GRACE_SECONDS
             self._services.uptime.restart()
             raise
         self._services.uptime.confirm()
+
+    def _watch(self, work: Callable[[Reader], Result]) -> Result:
+        try:
+            result = self._db.watch(work)
+        except DatabaseUnavailable:
+            self._was_cut_off = True
+            raise
+        if self._was_cut_off:
+            self._was_cut_off, self._patient_until = False, time.monotonic() + _GRACE_SECONDS
+        return result
 
     def _act_on(self, stored: Lease | None) -> None:
         if self.role == "degraded":
@@ -58,7 +72,7 @@ class Election:
             self._campaign(stored)
 
     def _is_alive(self, lease: Lease) -> bool:
-        return self._db.watch(lambda _: self._db.presence.is_alive(lease.origin))
+        return self._watch(lambda _: self._db.presence.is_alive(lease.origin))
 
     def _campaign(self, vacant: Lease | None) -> None:
         def take(tx: Transaction) -> Lease | None:
@@ -86,7 +100,7 @@ class Election:
             self._db.write(registry.note_degraded, self._services)
             self._become("degraded", self._services)
 
-    def _become(self, role: Literal["leader", "follower", "degraded"], leading: Services | None) -> None:
+    def _become(self, role: Role, leading: Services | None) -> None:
         self.role, self.leading = role, leading
         if role != "leader":
             self._lease = None

@@ -14,7 +14,7 @@ from gevent.lock import Semaphore
 
 from manager.config import MysqlAddress
 from manager.db.dialect import LOCK_WAIT_SECONDS, Dialect, Fault, Mysql, Sqlite
-from manager.db.presence import Presence
+from manager.db.presence import CutOff, Presence
 from manager.db.session import NOW, Reader, Transaction
 from manager.db.wakeups import Wakeups
 from manager.errors import Unavailable
@@ -79,26 +79,26 @@ class Database:
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
-        self._check_reachable()
-        with _waiting_for(self._slots, "all connections are busy"), self._explaining_faults():
-            self._check_reachable()
-            with self._pool.connection() as pooled:
-                try:
-                    yield pooled.dbapi_connection
-                except BaseException as error:
-                    if not isinstance(error, Exception) and self.dialect.shared_between_processes:
-                        with suppress(Exception):  # killed in mid-statement: its reply must not be the next one's
-                            pooled.dbapi_connection.close()
-                    raise
-
-    def _check_reachable(self) -> None:
-        if self.presence.outage:
-            raise DatabaseUnavailable(self.presence.outage)
+        with (
+            self._explaining_faults(),
+            self.presence.while_reachable(),
+            _waiting_for(self._slots, "all connections are busy"),
+            self._pool.connection() as pooled,
+        ):
+            try:
+                yield pooled.dbapi_connection
+            except BaseException as error:
+                if not isinstance(error, Exception) and self.dialect.shared_between_processes:
+                    with suppress(Exception):  # killed in mid-statement: its reply must not be the next one's
+                        pooled.dbapi_connection.close()
+                raise
 
     @contextmanager
     def _explaining_faults(self) -> Iterator[None]:
         try:
             yield
+        except CutOff as outage:
+            raise DatabaseUnavailable(str(outage)) from None
         except self.dialect.errors as error:
             fault = self.dialect.classify(error)
             if fault is Fault.DEADLOCK:

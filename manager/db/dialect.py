@@ -180,11 +180,12 @@ class Mysql(Dialect):
         )
         with connection.cursor() as cursor:
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            # The idle timeout frees the row locks of a process that froze inside a transaction.
+            # These timeouts free the locks of a process that froze between statements, or in the middle of one.
             cursor.execute(
                 "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,ONLY_FULL_GROUP_BY,NO_ENGINE_SUBSTITUTION',"
-                " wait_timeout = %s, innodb_lock_wait_timeout = %s",
-                (self._timeout, LOCK_WAIT_SECONDS),
+                " wait_timeout = %(idle)s, net_read_timeout = %(idle)s, net_write_timeout = %(idle)s,"
+                " innodb_lock_wait_timeout = %(lock)s",
+                {"idle": self._timeout, "lock": LOCK_WAIT_SECONDS},
             )
         return connection
 
@@ -220,7 +221,8 @@ class Mysql(Dialect):
     def hold_lock(self, connection: Any, name: str) -> None:
         # After a break in the network, the server may still keep our last connection, and the lock with it.
         if stale := self._call(connection, "IS_USED_LOCK(%s)", name):
-            connection.cursor().execute("KILL %s", (stale,))
+            with suppress(pymysql.OperationalError):  # it has just ended by itself
+                connection.cursor().execute("KILL %s", (stale,))
         if self._call(connection, "GET_LOCK(%s, 1)", name) != 1:
             raise pymysql.OperationalError(ER.LOCK_WAIT_TIMEOUT, f"an earlier connection still has the lock {name}")
 

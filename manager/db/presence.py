@@ -1,8 +1,13 @@
-"""A process's proof of life: a named lock on a connection of its own, which the server frees when it dies."""
+"""A process's proof of life: a named lock on a connection of its own, which the server frees when it dies.
 
-from collections.abc import Callable
-from contextlib import suppress
+That connection is also how the process learns, within seconds, that the server hangs or is gone.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
+
+import gevent
 
 from manager.db.dialect import Dialect
 from manager.db.session import Reader
@@ -12,13 +17,17 @@ Result = TypeVar("Result")
 _PATIENCE_SECONDS = 3
 
 
+class CutOff(BaseException):
+    """No `Exception`, which the pool would swallow, and then wait again."""
+
+
 class Presence:
     def __init__(self, dialect: Dialect, origin: str) -> None:
         self._dialect = dialect
         self._origin = origin
         self._connection: Any = None
-        # Set while no connection can be made, so that requests need not each wait to find that out.
-        self.outage: str | None = None
+        self._outage: str | None = None  # set while no connection can be made
+        self._users: dict[object, Any] = {}
 
     def read(self, work: Callable[[Reader], Result]) -> Result:
         """Using the connection is also what keeps the server from closing it as idle."""
@@ -28,20 +37,39 @@ class Presence:
             return work(Reader(self._connection, self._dialect))
         except self._dialect.errors:
             self.close()
+            self._connect()  # at once: either the lock is ours again, or there is an outage
             raise
 
     def is_alive(self, origin: str) -> bool:
         """Only within `read`."""
         return self._dialect.is_held_elsewhere(self._connection, _lock_of(origin))
 
+    @contextmanager
+    def while_reachable(self) -> Iterator[None]:
+        """Raises `CutOff` in an outage, also one that begins meanwhile, so that no one waits out a timeout."""
+        if self._outage:
+            raise CutOff(self._outage)
+        use = object()
+        self._users[use] = gevent.getcurrent()
+        try:
+            yield
+        finally:
+            del self._users[use]
+
+    def _interrupt(self, use: object) -> None:
+        if self._outage and use in self._users:
+            self._users[use].throw(CutOff(self._outage))
+
     def _connect(self) -> None:
         try:
             self._connection = self._dialect.connect(_PATIENCE_SECONDS)
-            self.outage = None
+            self._outage = None
             self._dialect.hold_lock(self._connection, _lock_of(self._origin))
         except self._dialect.errors as error:
-            self.outage = str(error) if self._dialect.is_cut_off(error) else None
+            self._outage = str(error) if self._dialect.is_cut_off(error) else None
             self.close()
+            for use in self._users:
+                gevent.get_hub().loop.run_callback(self._interrupt, use)
             raise
 
     def close(self) -> None:
