@@ -1,62 +1,87 @@
-"""Ways to observe a running installation."""
+"""Ways to observe running programs."""
 
-import statistics
-import threading
+import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
-import requests
 
+from shared.http import open_session
 from tests.support.site import Program, Site
 
-
-def spread(seconds: list[float], percentile: int = 95) -> str:
-    high = statistics.quantiles(seconds, n=100, method="inclusive")[percentile - 1]
-    return f"{statistics.median(seconds) * 1000:.0f} ms (p{percentile} {high * 1000:.0f} ms)"
+_SETTLE_WINDOW = 0.25
+_SETTLE_LIMIT = 30
 
 
-def _proc_folders(program: Program) -> list[Path]:
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def settle() -> None:
+    """Waits out background work, such as compressing a log, so that nobody pays for another's."""
+    os.sync()
+    processes = psutil.Process().children(recursive=True)
+    for _ in range(int(_SETTLE_LIMIT / _SETTLE_WINDOW)):
+        before = _cpu_seconds(processes)
+        time.sleep(_SETTLE_WINDOW)
+        if _cpu_seconds(processes) - before < _SETTLE_WINDOW / 4:
+            return
+
+
+def workers(program: Program) -> list[int]:
+    """The processes that do its work."""
     process = psutil.Process(program.process.pid)
-    return [Path(f"/proc/{member.pid}") for member in (process.children() if program.name == "manager" else [process])]
+    return [member.pid for member in (process.children() if program.name == "manager" else [process])]
+
+
+def megabytes(pid: int, kind: str = "VmRSS") -> float:
+    """`VmHWM` is the kernel's high-water mark, which misses no peak."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{kind}:")[2].split()[0]) / 1024
 
 
 def forget_peaks(program: Program) -> None:
-    for folder in _proc_folders(program):
-        (folder / "clear_refs").write_text("5")
+    for pid in workers(program):
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 def peak_megabytes(program: Program) -> float:
-    """The kernel's high-water mark, so no peak is missed. For the manager, its largest worker's."""
-    statuses = ((folder / "status").read_text() for folder in _proc_folders(program))
-    return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
+    """For the manager, its largest worker's."""
+    return max(megabytes(pid, "VmHWM") for pid in workers(program))
 
 
-def peaks(site: Site) -> str:
-    return (
-        ", ".join(f"{program.name} {peak_megabytes(program):.0f}" for program in (site.manager, *site.runners)) + " MB"
-    )
+def _keep_asking(url: str, token: str, stop: Path) -> list[float]:
+    times = []
+    with open_session(url) as http:
+        http.headers["Authorization"] = f"Bearer {token}"
+        while not (times and stop.exists()):
+            times.append(timed(lambda: http.get(url, timeout=60).raise_for_status()))
+            time.sleep(0.02)
+    return times
 
 
 @contextmanager
 def bystander(site: Site) -> Iterator[list[float]]:
-    """The response times that another user sees meanwhile."""
+    """The response times that another user sees meanwhile. It is a process, so that it never waits for this one."""
     times: list[float] = []
-    done = threading.Event()
-
-    def ask() -> None:
-        with requests.Session() as http:
-            while not done.wait(0.02):
-                began = time.perf_counter()
-                http.get(f"{site.url}/api/ready", timeout=60).raise_for_status()
-                times.append(time.perf_counter() - began)
-
-    thread = threading.Thread(target=ask)
-    thread.start()
-    try:
-        yield times
-    finally:
-        done.set()
-        thread.join()
+    stop = site.folder / site.unique("stop")
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        asking = pool.submit(_keep_asking, f"{site.url}/api/tasks?limit=10", site.token, stop)
+        try:
+            yield times
+        finally:
+            stop.touch()
+        times += asking.result()
