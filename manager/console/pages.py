@@ -1,17 +1,26 @@
-"""What a person with only the address sees."""
+"""The web console. Pages read through the API's own handlers, and their forms send changes to the API."""
 
-from flask import Flask, Response
+from flask import Flask
 
+from manager.console import (
+    admin_pages,
+    assets,
+    badge,
+    frame,
+    history,
+    log_index,
+    overview,
+    project_pages,
+    session,
+    task_page,
+    yaml_text,
+)
 from manager.routes.declare import Routes
-from shared.version import VERSION
 
 
 def add_console(app: Flask) -> list[Routes]:
     """Returns the API routes that come with the console."""
-
-    @app.get("/")
-    def front_door() -> Response:
-        text = f"cicd manager {VERSION}\nSign in with `cicd login --url <this address>`. The API is under /api/.\n"
-        return Response(text, mimetype="text/plain")
-
-    return []
+    frame.set_up(app)
+    for module in (assets, session, project_pages, task_page, admin_pages):
+        app.register_blueprint(module.pages)
+    return [module.routes for module in (overview, history, log_index, badge, yaml_text)]

@@ -1,0 +1,45 @@
+"""What a form offers to choose from. Each is None for someone who may not list it, and types a name instead."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from manager.auth import guard
+from manager.auth.access import Access
+from manager.credentials import api as credentials
+from manager.notifications import api as notifications
+from manager.people import users
+from manager.projects import store as projects
+from manager.resources import api as resources
+from manager.runners import api as runners
+from manager.targets import api as targets
+from manager.web.inputs import Page
+from manager.web.services import services
+
+ALL = Page(limit=1000)
+
+_LISTS: dict[str, Callable[[Page], Mapping[str, Any]]] = {
+    "agents": runners.agents.list_all,
+    "nodes": runners.nodes.list_all,
+    "credentials": credentials.reads.list_all,
+    "resources": resources.reads.list_all,
+    "targets": targets.reads.list_all,
+    "users": users.list_users,
+    "channels": notifications.reads.list_all,
+}
+
+
+def everything(collection: str) -> list[dict[str, Any]]:
+    return list(_LISTS[collection](ALL)["items"])
+
+
+def names(collection: str, *types: str) -> list[str] | None:
+    if not guard.may(Access.ADMIN):
+        return None
+    return [each["name"] for each in everything(collection) if not types or each["type"] in types]
+
+
+def names_by_id(collection: str) -> dict[int, str]:
+    if collection == "projects":
+        found, _ = services().db.read(projects.list_projects, guard.current_user(), ALL.limit, 0)
+        return {project.id: project.name for project in found}
+    return {each["id"]: each["name"] for each in everything(collection)}

@@ -1,0 +1,116 @@
+"""A project's recent past: the trend of its builds, and the releases that an environment can go back to."""
+
+from statistics import median
+
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.db.session import Reader
+from manager.deploys import going_back, record
+from manager.projects.store import current_document, find_environment_id, get_project
+from manager.routes.declare import Listing, Routes, listing
+from manager.tasks.store import TaskStatus, get_task
+from manager.web.replies import rfc3339
+from manager.web.services import services
+
+routes = Routes("history", "/api/projects/<project>")
+
+_TREND_BUILDS = 40
+_RELEASES_PER_TARGET = 20
+
+
+class BuildBrief(TypedDict):
+    id: int
+    number: int
+    status: TaskStatus
+    ref: str | None
+    commitMessage: str | None
+    createdAt: str | None
+    durationMs: int | None
+
+
+class Trend(TypedDict):
+    builds: list[BuildBrief]
+    successPercent: int | None
+    medianDurationMs: int | None  # of those that succeeded
+
+
+class ReleaseView(TypedDict):
+    taskId: int  # what a rollback takes
+    buildNumber: int
+    commit: str | None
+    commitMessage: str | None
+    deployedAt: str | None
+    live: bool
+    previous: bool  # where a rollback goes unless told otherwise
+
+
+def recent_builds(db: Reader, project_id: int, count: int) -> list[BuildBrief]:
+    """Newest first."""
+    rows = db.rows(
+        "SELECT id, number, status, ref, commit_message, created_at, finished_at - started_at AS took FROM task"
+        " WHERE project_id = ? AND kind = 'build' ORDER BY number DESC LIMIT ?",
+        project_id,
+        count,
+    )
+    return [
+        {
+            "id": row["id"],
+            "number": row["number"],
+            "status": row["status"],
+            "ref": row["ref"],
+            "commitMessage": row["commit_message"],
+            "createdAt": rfc3339(row["created_at"]),
+            "durationMs": row["took"],
+        }
+        for row in rows
+    ]
+
+
+@routes.get("/trend", Access.VIEWER)
+def get_trend(project: str) -> Trend:
+    """Those of the last 40 builds that succeeded or failed, newest first."""
+    recent = services().db.read(recent_builds, int(project), _TREND_BUILDS)
+    builds = [build for build in recent if build["status"] in ("success", "failed")]
+    good = [build["durationMs"] or 0 for build in builds if build["status"] == "success"]
+    return {
+        "builds": builds,
+        "successPercent": round(100 * len(good) / len(builds)) if builds else None,
+        "medianDurationMs": round(median(good)) if good else None,
+    }
+
+
+@routes.get("/environments/<name>/releases", Access.VIEWER)
+def list_releases(project: str, name: str) -> Listing[ReleaseView]:
+    """The latest releases that were live in the environment, newest first."""
+    return listing(services().db.read(_releases, int(project), name))
+
+
+def _releases(db: Reader, project_id: int, name: str) -> list[ReleaseView]:
+    environment = current_document(db, get_project(db, project_id)).environment(name)
+    environment_id = find_environment_id(db, project_id, name)
+    if environment_id is None:
+        return []
+    target_ids = [int(placement.target) for placement in environment.targets]
+    live_ids = {entry.deployment_id for entry in record.records_of(db, environment_id).values()}
+    good = [
+        deployment
+        for target_id in target_ids
+        for deployment in record.newest_good_deployments(db, environment_id, target_id, _RELEASES_PER_TARGET)
+    ]
+    previous = going_back._release_before(db, environment_id, target_ids)
+    live_origins = {deployment.origin_task_id for deployment in good if deployment.id in live_ids}
+    origins = {deployment.origin_task_id for deployment in [*good, previous] if deployment}
+    tasks = [get_task(db, task_id) for task_id in sorted(origins, reverse=True)]
+    return [
+        {
+            "taskId": task.id,
+            "buildNumber": task.build_number,
+            "commit": task.commit_id,
+            "commitMessage": task.commit_message,
+            "deployedAt": rfc3339(task.finished_at),
+            "live": task.id in live_origins,
+            "previous": bool(previous and previous.origin_task_id == task.id),
+        }
+        for task in tasks
+    ]

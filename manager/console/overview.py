@@ -1,0 +1,145 @@
+"""Each project's latest builds, and what each of its environments runs."""
+
+from collections import defaultdict
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.auth.grants import granted_to
+from manager.auth.guard import current_user
+from manager.console.history import BuildBrief, recent_builds
+from manager.db.session import Reader, Row, columns, marks
+from manager.projects.document import Environment
+from manager.projects.store import Project, current_document
+from manager.routes.declare import Listing, Routes, listing
+from manager.tasks.store import TaskStatus
+from manager.web.inputs import Page
+from manager.web.replies import rfc3339
+from manager.web.services import services
+from shared.models import Label
+
+routes = Routes("overview")
+
+_BUILDS_SHOWN = 10
+
+
+class OverviewFilter(Page):
+    search: Label | None = None  # a part of the project's name
+
+
+class LiveBuild(TypedDict):
+    buildId: int
+    buildNumber: int
+    commit: str | None
+    since: str | None
+    targets: int
+
+
+class Change(TypedDict):
+    taskId: int
+    number: int
+    status: TaskStatus
+
+
+class EnvironmentSummary(TypedDict):
+    name: str
+    targets: int
+    unknownTargets: int
+    live: list[LiveBuild]  # several while its targets differ
+    change: Change | None  # one that is under way, or else the last one if it failed
+
+
+class ProjectSummary(TypedDict):
+    id: int
+    name: str
+    builds: list[BuildBrief]
+    environments: list[EnvironmentSummary]
+
+
+@routes.get("/overview", Access.SIGNED_IN)
+def get_overview(query: OverviewFilter) -> Listing[ProjectSummary]:
+    """The projects that you may see, by name, with their latest builds and what each environment runs."""
+    source = f"FROM project WHERE INSTR(LOWER(name), LOWER(?)) > 0 AND {granted_to(current_user(), 'id')}"
+
+    def read(db: Reader) -> Listing[ProjectSummary]:
+        sql = f"SELECT {columns(Project)} {source} ORDER BY LOWER(name), id LIMIT ? OFFSET ?"
+        projects = db.records(Project, sql, query.search or "", query.limit, query.offset)
+        return listing(_summarize(db, projects), db.value(f"SELECT COUNT(*) {source}", query.search or ""))
+
+    return services().db.read(read)
+
+
+def _summarize(db: Reader, projects: list[Project]) -> list[ProjectSummary]:
+    ids = [project.id for project in projects]
+    records, changes = _target_records(db, ids), _changes(db, ids)
+    return [
+        {
+            "id": project.id,
+            "name": project.name,
+            "builds": recent_builds(db, project.id, _BUILDS_SHOWN),
+            "environments": [
+                _summarize_environment(each, records[project.id, each.name], changes.get((project.id, each.name)))
+                for each in current_document(db, project).environments
+            ],
+        }
+        for project in projects
+    ]
+
+
+def _target_records(db: Reader, project_ids: list[int]) -> dict[tuple[int, str], list[Row]]:
+    rows = db.rows(
+        "SELECT environment.project_id, name, record.target_id, pending, updated_at, task.id, number, commit_id"
+        " FROM environment JOIN target_record AS record ON record.environment_id = environment.id"
+        " LEFT JOIN deployment ON deployment.id = deployment_id LEFT JOIN task ON task.id = deployment.build_id"
+        f" WHERE environment.project_id IN ({marks(project_ids)}) ORDER BY updated_at DESC",
+        *project_ids,
+    )
+    records = defaultdict(list)
+    for row in rows:
+        records[row["project_id"], row["name"]].append(row)
+    return records
+
+
+def _changes(db: Reader, project_ids: list[int]) -> dict[tuple[int, str], Change]:
+    statuses = ("running", "waiting", "queued", "failed", "success")
+    newest = "(SELECT id FROM task WHERE environment_id = environment.id AND status = '{0}' ORDER BY id DESC LIMIT 1)"
+    selected = ", ".join(f"{newest} AS {{0}}".format(status) for status in statuses)
+    rows = db.rows(f"SELECT {selected} FROM environment WHERE project_id IN ({marks(project_ids)})", *project_ids)
+    ids = [
+        row["running"] or row["waiting"] or row["queued"] or row["failed"]
+        for row in rows
+        if row["running"] or row["waiting"] or row["queued"] or (row["failed"] or 0) > (row["success"] or 0)
+    ]
+    tasks = db.rows(f"SELECT id, project_id, environment, number, status FROM task WHERE id IN ({marks(ids)})", *ids)
+    return {
+        (task["project_id"], task["environment"]): Change(
+            taskId=task["id"], number=task["number"], status=task["status"]
+        )
+        for task in tasks
+    }
+
+
+def _summarize_environment(environment: Environment, records: list[Row], change: Change | None) -> EnvironmentSummary:
+    target_ids = {int(placement.target) for placement in environment.targets}
+    records = [record for record in records if record["target_id"] in target_ids]
+    by_build: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    for record in records:
+        if record["id"] and not record["pending"]:
+            by_build[record["id"]].append(record)
+    return {
+        "name": environment.name,
+        "targets": len(target_ids),
+        "unknownTargets": sum(bool(record["pending"]) for record in records),
+        "live": [
+            {
+                "buildId": build_id,
+                "buildNumber": found[0]["number"],
+                "commit": found[0]["commit_id"],
+                "since": rfc3339(found[0]["updated_at"]),
+                "targets": len(found),
+            }
+            for build_id, found in by_build.items()
+        ],
+        "change": change,
+    }

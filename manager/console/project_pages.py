@@ -1,0 +1,122 @@
+"""The overview, and a project's pages."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, Response
+
+from manager.auth import guard
+from manager.auth.access import Access
+from manager.console import choices, history, overview
+from manager.console.frame import asked, page
+from manager.deploys import api as deploys
+from manager.people import members
+from manager.projects import api as projects
+from manager.projects.admin import READ_ONLY
+from manager.tasks import api as tasks
+from manager.tasks.api import TaskFilter
+from manager.tasks.store import TaskStatus
+from manager.tasks.view import TaskView
+from manager.triggers import api as triggers
+from manager.web.inputs import Page
+
+pages = Blueprint("console_projects", __name__)
+
+_UNFINISHED: tuple[TaskStatus, ...] = ("waiting", "running", "queued")
+_GRID_COLUMNS = 4
+
+
+def unfinished_tasks(project: str | None, limit: int) -> tuple[list[TaskView], int]:
+    """Up to `limit` of each status, and how many there are in all."""
+    found = [tasks.list_tasks(TaskFilter(project_id=project, status=status, limit=limit)) for status in _UNFINISHED]
+    return [task for each in found for task in each["items"]], sum(each["total"] for each in found)
+
+
+@pages.get("/")
+def front_page() -> Response:
+    query = asked(overview.OverviewFilter)
+    summaries = overview.get_overview(query)
+    uses = Counter(each["name"] for project in summaries["items"] for each in project["environments"])
+    # An environment's column is as far right as any project lists it, so `production` comes after `staging`.
+    places = sorted(
+        (place, each["name"]) for project in summaries["items"] for place, each in enumerate(project["environments"])
+    )
+    last_place = {name: place for place, name in places}
+    columns = sorted((name for name, _ in uses.most_common(_GRID_COLUMNS)), key=last_place.__getitem__)
+    active, active_total = unfinished_tasks(None, 4)
+    return page(
+        "overview",
+        query=query,
+        projects=summaries,
+        columns=columns,
+        has_other_column=len(uses) > len(columns),
+        active=active,
+        active_total=active_total,
+        choices=choices,
+    )
+
+
+@pages.get("/tasks")
+def all_tasks() -> Response:
+    query = asked(TaskFilter)
+    return page("tasks", query=query, tasks=tasks.list_tasks(query))
+
+
+def _project_page(template: str, project: dict[str, Any], **values: Any) -> Response:
+    return page(f"project/{template}", project=project, choices=choices, **values)
+
+
+def _get_project(reference: str) -> dict[str, Any]:
+    return projects.get_project(reference, projects.Showing(defaults=False))
+
+
+@pages.get("/projects/new")
+def new_project() -> Response:
+    guard.require(Access.ADMIN)
+    return page("project/new", project=None, document={"steps": [{}]}, choices=choices)
+
+
+@pages.get("/projects/<reference>")
+def project_home(reference: str) -> Response:
+    project, query = _get_project(reference), asked(TaskFilter, projectId=reference, limit=20)
+    deployable = TaskFilter(project_id=reference, status="success", kind="build", limit=30)
+    return _project_page(
+        "home",
+        project,
+        query=query,
+        tasks=tasks.list_tasks(query),
+        unfinished=unfinished_tasks(reference, 20)[0],
+        environments=deploys.list_environments(reference)["items"],
+        trend=history.get_trend(reference),
+        good_builds=lambda: [task for task in tasks.list_tasks(deployable)["items"] if task["trusted"]],
+        releases=partial(history.list_releases, reference),
+    )
+
+
+@pages.get("/projects/<reference>/settings")
+def project_settings(reference: str) -> Response:
+    project = _get_project(reference)
+    document = {key: project[key] for key in ("name", "git", *project) if key not in READ_ONLY}
+    return _project_page("settings", project, document=document)
+
+
+@pages.get("/projects/<reference>/triggers")
+def project_triggers(reference: str) -> Response:
+    query = asked(Page)
+    return _project_page(
+        "triggers",
+        _get_project(reference),
+        query=query,
+        webhook=triggers.get_webhook(reference),
+        timers=triggers.get_timers(reference),
+        deliveries=triggers.list_deliveries(reference, query),
+    )
+
+
+@pages.get("/projects/<reference>/members")
+def project_members(reference: str) -> Response:
+    query = asked(Page)
+    return _project_page(
+        "members", _get_project(reference), query=query, members=members.list_members(reference, query)
+    )

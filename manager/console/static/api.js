@@ -1,0 +1,62 @@
+// Calls the API with the sign-in cookie, and words its refusals for a person at the console.
+
+import { t } from "./dom.js";
+
+export const root = document.body.dataset.root;
+
+const OWN_WORDS = {
+  csrf: t("You have signed in again elsewhere. Reload the page."),
+  runner_offline: t("The runner is offline or disabled. Start it on its host, then try again."),
+  runner_timeout: t("The runner did not answer in time. Look at its log."),
+  queue_full: t("The project's queue is full. Wait, or cancel some of its tasks."),
+  not_waiting: t("Someone has already decided on this deploy."),
+  no_previous_release: t("There is no good release before the live one."),
+  nothing_live: t("Nothing has been deployed there yet."),
+  last_admin: t("This is the only enabled admin. Make another user an admin first."),
+};
+
+const COMMON_PROBLEMS = {
+  "is required": t("Fill this in."),
+  "must not be empty": t("Fill this in."),
+  "is wrong": t("This is wrong."),
+  "must have at least 8 characters": t("Use at least 8 characters."),
+  "is required for an SSH target; for a node, set `mode: node` and `nodeId`": t("Fill this in."),
+  "is required with `mode: node`": t("Fill this in."),
+  "has no default, so it needs a value": t("Fill this in."),
+  "needs `run`, or a `type` that has a default command": t("Enter the commands to run."),
+  "needs `path`, the folder on the targets that holds its releases": t("Enter the folder that holds its releases."),
+  "must be a Git URL: git@host:path, ssh://…, https://…, http://… or file:///…": t(
+    "Enter a Git URL, such as git@host:path or https://host/path.",
+  ),
+};
+
+export class Refusal extends Error {
+  constructor(message, fields = {}, code = "") {
+    super(OWN_WORDS[code] ?? withoutHints(message));
+    const word = (problem) => (code === "name_taken" ? t("This name is taken.") : COMMON_PROBLEMS[problem]);
+    this.fields = Object.entries(fields).map(([path, problem]) => [path, word(problem) ?? problem]);
+  }
+}
+
+function withoutHints(message) {
+  const sentences = message.split(/(?<=\.) /);
+  return sentences.filter((sentence) => !/`cicd |GET \/api\//.test(sentence)).join(" ") || message;
+}
+
+export async function call(method, path, body) {
+  let response, reply;
+  try {
+    response = await fetch(`${root}api/${path}`, {
+      method,
+      headers: { "X-CSRF-Token": document.body.dataset.csrf, "Content-Type": "application/json" },
+      body: body && JSON.stringify(body),
+    });
+    reply = response.status === 204 ? {} : await response.json();
+  } catch {
+    throw new Refusal(t("The manager cannot be reached. Try again in a moment."));
+  }
+  if (response.ok) return reply;
+  // Leaving for the sign-in page would lose what was typed.
+  if (response.status === 401) throw new Refusal(t("You are signed out. Reload the page to sign in."));
+  throw new Refusal(reply.error.message, reply.error.fields, reply.error.code);
+}

@@ -1,0 +1,58 @@
+// The lines that are near the reader. Others are forgotten, and fetched again when they are wanted.
+
+import { call } from "../api.js";
+import { sleep } from "../dom.js";
+
+const BLOCK_LINES = 250;
+const MAX_BLOCKS = 100;
+const MAX_REQUESTS = 2;
+
+const blockOf = (seq) => Math.floor((seq - 1) / BLOCK_LINES);
+
+export class Lines {
+  total = 0;
+  #blocks = new Map(); // least recently used first
+  #loading = new Set();
+
+  constructor(path, onChange) {
+    this.path = path;
+    this.onChange = onChange;
+  }
+
+  #block(number) {
+    const block = this.#blocks.get(number) ?? new Map();
+    this.#blocks.delete(number);
+    this.#blocks.set(number, block);
+    if (this.#blocks.size > MAX_BLOCKS) this.#blocks.delete(this.#blocks.keys().next().value);
+    return block;
+  }
+
+  add(lines) {
+    for (const line of lines) this.#block(blockOf(line.seq)).set(line.seq, line);
+    this.total = Math.max(this.total, lines.at(-1)?.seq ?? 0);
+    this.onChange();
+  }
+
+  /** Undefined until it has been fetched, which this starts. */
+  get(seq) {
+    const line = this.#block(blockOf(seq)).get(seq);
+    if (!line) this.#load(blockOf(seq));
+    return line;
+  }
+
+  async #load(number) {
+    if (this.#loading.has(number) || this.#loading.size >= MAX_REQUESTS) return;
+    this.#loading.add(number);
+    try {
+      this.add((await call("GET", `${this.path}?after=${number * BLOCK_LINES}&limit=${BLOCK_LINES}`)).items);
+    } catch {
+      await sleep(2000);
+    }
+    this.#loading.delete(number);
+    this.onChange();
+  }
+
+  async count() {
+    this.total = (await call("GET", `${this.path}?after=${this.total}&limit=1`)).total;
+  }
+}

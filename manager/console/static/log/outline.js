@@ -1,0 +1,60 @@
+// The log's sections, and which line is on which row once some of them are folded.
+
+import { call } from "../api.js";
+
+export class Outline {
+  sections = [];
+  rows = 0;
+  #spans = []; // runs of lines that show: their first row and first seq
+  #after = 0;
+  #queue = Promise.resolve();
+
+  constructor(path) {
+    this.path = path;
+  }
+
+  /** Calls wait for each other, so that no section is added twice. */
+  update() {
+    this.#queue = this.#queue.catch(() => {}).then(async () => {
+      for (let more = true; more; ) {
+        const found = await call("GET", `${this.path}/sections?after=${this.#after}`);
+        this.sections.push(...found.items);
+        [this.#after, more] = [found.after, found.more];
+      }
+    });
+    return this.#queue;
+  }
+
+  layOut(total) {
+    this.#spans = [{ row: 0, seq: 1 }];
+    let hidden = 0;
+    this.sections.forEach((section, index) => {
+      section.next = this.sections[index + 1];
+      section.last = section.next ? section.next.seq - 1 : Math.max(total, section.seq);
+      if (!section.folded) return;
+      hidden += section.last - section.seq;
+      this.#spans.push({ row: section.last - hidden, seq: section.last + 1 });
+    });
+    this.rows = total - hidden;
+  }
+
+  seqAt(row) {
+    const span = this.#spans.findLast((each) => each.row <= row);
+    return span.seq + row - span.row;
+  }
+
+  rowOf(seq) {
+    const span = this.#spans.findLast((each) => each.seq <= seq);
+    return span.row + seq - span.seq;
+  }
+
+  sectionOf(seq) {
+    return this.sections.findLast((section) => section.seq <= seq);
+  }
+
+  /** Where the work stopped. */
+  get lastOfWork() {
+    const ending = this.sections.findIndex((section) => section.ending);
+    return ending < 0 ? this.sections.at(-1) : this.sections[ending - 1];
+  }
+}

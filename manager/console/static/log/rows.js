@@ -1,0 +1,33 @@
+// Draws one row of the log.
+
+import { element, icon, t } from "../dom.js";
+import { clockTime } from "../times.js";
+import { coloured } from "./ansi.js";
+
+function duration(milliseconds) {
+  const seconds = Math.round(milliseconds / 1000);
+  if (seconds >= 60) return t("{minutes}m {seconds}s", { minutes: Math.floor(seconds / 60), seconds: seconds % 60 });
+  return t("{seconds}s", { seconds: seconds < 10 ? Math.max(0, milliseconds / 1000).toFixed(1) : seconds });
+}
+
+export function sectionRow(section, status) {
+  const button = element("button", "", icon("chevron"), icon(status), element("span", "log-title", section.title));
+  button.dataset.fold = section.seq;
+  button.ariaExpanded = String(!section.folded);
+  button.disabled = section.last === section.seq;
+  if (section.next) button.append(element("span", "log-took", duration(new Date(section.next.time) - new Date(section.time))));
+  return element("div", `log-row log-section ${status}`, button);
+}
+
+/** `showsSource` is for a deploy, where the lines of several targets are mixed. */
+export function lineRow(seq, line, wanted, showsSource) {
+  const number = element("a", "log-number", seq);
+  number.href = `#L${seq}`;
+  number.tabIndex = -1;
+  const row = element("div", "log-row", number);
+  if (!line) return row;
+  row.append(element("span", "log-time", clockTime(new Date(line.time))));
+  if (showsSource) row.append(element("span", "log-source", line.source));
+  row.append(element("span", "log-text", ...coloured(line.text, wanted)));
+  return row;
+}

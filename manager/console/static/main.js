@@ -1,0 +1,22 @@
+import { enableDialogs } from "./dialogs.js";
+import { icon, on } from "./dom.js";
+import { enableFields } from "./fields.js";
+import { enableForms } from "./forms.js";
+import { keepCurrent } from "./live.js";
+import { enableRefs } from "./refs.js";
+
+keepCurrent();
+enableFields();
+enableForms();
+enableDialogs();
+enableRefs();
+
+on("click", "[data-toggle-menu]", (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")));
+
+on("click", "[data-copy]", (button) => {
+  // The clipboard API exists only over HTTPS, and many installations are plain HTTP.
+  getSelection().selectAllChildren(button.previousElementSibling);
+  document.execCommand("copy");
+  button.replaceChildren(icon("check"));
+  setTimeout(() => button.replaceChildren(icon("copy")), 1500);
+});

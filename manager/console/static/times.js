@@ -1,0 +1,31 @@
+// Shows times in the reader's zone and language. "How long ago" goes by the manager's clock.
+
+const language = document.documentElement.lang;
+const relative = new Intl.RelativeTimeFormat(language, { style: "short" });
+const UNITS = { day: 86400, hour: 3600, minute: 60 };
+const MONTH_SECONDS = 30 * UNITS.day;
+
+const two = (number) => String(number).padStart(2, "0");
+
+export function clockTime(time) {
+  return [time.getHours(), time.getMinutes(), time.getSeconds()].map(two).join(":");
+}
+
+function exact(time) {
+  return `${time.getFullYear()}-${two(time.getMonth() + 1)}-${two(time.getDate())} ${clockTime(time)}`;
+}
+
+function ago(seconds) {
+  const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(seconds) >= size) ?? ["second", 1];
+  return relative.format(Math.trunc(seconds / size) || -0, unit);
+}
+
+export function showTimes(page) {
+  for (const element of page.querySelectorAll("time[datetime]")) {
+    const time = new Date(element.dateTime);
+    const seconds = (time - page.body.dataset.now) / 1000;
+    const length = element.dataset.length ?? (Math.abs(seconds) > MONTH_SECONDS && 10);
+    element.title = exact(time);
+    element.textContent = length ? exact(time).slice(0, length) : ago(seconds);
+  }
+}

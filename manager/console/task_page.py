@@ -1,0 +1,104 @@
+"""A task's page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from flask import Blueprint, Response
+
+from manager.auth import guard
+from manager.auth.access import Access
+from manager.console import choices
+from manager.console.formats import elapsed, now_ms, to_ms
+from manager.console.frame import page
+from manager.deploys import api as deploys
+from manager.notifications import api as notifications
+from manager.tasks import api as tasks
+from manager.tasks.api import CaseFilter, TaskFilter
+from manager.tasks.view import StepView, TaskTargetView, TaskView
+from manager.web.inputs import Page
+
+pages = Blueprint("console_task", __name__)
+
+_PHASES = {"checkout": (0, 10), "build": (10, 25), "upload": (25, 45), "deploy": (45, 80), "start": (80, 100)}
+_FAILED_TESTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    status: str
+    percent: int
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A step or a target on the timeline. `left` and `width` are percentages of the task's time."""
+
+    state: StepView | TaskTargetView
+    duration_ms: int | None
+    left: float
+    width: float
+
+
+def phases_of(task: TaskView) -> list[Phase]:
+    names = [
+        name for name in _PHASES if (bool(task["targets"]) if name in ("deploy", "start") else task["kind"] == "build")
+    ]
+    if task["kind"] == "restart":
+        names = ["start"]
+    reached = _PHASES.get(task["phase"] or "", (-1, 0))[0]
+    is_over = task["status"] in ("failed", "canceled")
+
+    def phase(name: str) -> Phase:
+        low, high = _PHASES[name]
+        if task["status"] == "success" or low < reached:
+            return Phase(name, "success", 100)
+        if low > reached:
+            return Phase(name, "skipped" if is_over else "pending", 0)
+        done = 100 * (task["progress"] - low) // (high - low)
+        return Phase(name, task["status"], 100 if is_over else min(100, max(8, done)))
+
+    return [phase(name) for name in names]
+
+
+def _bar(task: TaskView, state: StepView | TaskTargetView) -> Bar:
+    if not (state["startedAt"] and task["startedAt"]):
+        return Bar(state, None, 0, 0)
+    whole, start = max(1, elapsed(task) or 0), to_ms(state["startedAt"])
+    took = max(0, now_ms() - start) if state["status"] == "running" else state["durationMs"] or 0
+    left = min(98.0, max(0.0, 100 * (start - to_ms(task["startedAt"])) / whole))
+    return Bar(state, took, round(left, 1), round(min(100 - left, max(2.0, 100 * took / whole)), 1))
+
+
+def _others(task: TaskView, **wanted: Any) -> list[TaskView]:
+    return tasks.list_tasks(TaskFilter(project_id=str(task["projectId"]), limit=20, **wanted))["items"]
+
+
+def _blocker(task: TaskView) -> TaskView | None:
+    if task["queueReason"] == "project_running":
+        return next(iter(_others(task, status="running", kind="build")), None)
+    if task["queueReason"] == "environment_busy":
+        return next(
+            (each for each in _others(task, status="running") if each["environment"] == task["environment"]), None
+        )
+    return None
+
+
+@pages.get("/tasks/<id:task_id>")
+def task_page(task_id: int) -> Response:
+    task = tasks.get_task(task_id)
+    is_built = task["kind"] == "build" and task["status"] == "success"
+    return page(
+        "task",
+        task=task,
+        messages=notifications.list_task_messages(task_id, Page(limit=10))["items"],
+        phases=phases_of(task),
+        steps=[_bar(task, step) for step in task["steps"]],
+        targets=[_bar(task, target) for target in task["targets"]],
+        artifacts=tasks.list_artifacts(task_id)["items"],
+        failed_tests=tasks.list_tests(task_id, CaseFilter(status="failed", limit=_FAILED_TESTS_SHOWN)),
+        environments=deploys.list_environments(str(task["projectId"]))["items"],
+        deploys=[each for each in _others(task, kind="deploy") if each["buildId"] == task_id] if is_built else [],
+        blocker=_blocker(task),
+        agent=choices.names_by_id("agents").get(task["agentId"] or 0) if guard.may(Access.ADMIN) else None,
+    )

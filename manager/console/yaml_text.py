@@ -1,0 +1,53 @@
+"""Turns a document into YAML and back, so that the browser needs no YAML reader of its own."""
+
+from typing import Any
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from manager.auth.access import Access
+from manager.routes.declare import Routes
+from shared.errors import UserError
+from shared.models import Document
+from shared.validation import Invalid
+from shared.yamlfile import format_documents, parse_documents
+
+routes = Routes("yaml", "/api/yaml")
+
+MAX_CHARACTERS = 256 * 1024
+
+
+class Written(Document):
+    text: str = Field(max_length=MAX_CHARACTERS)
+
+
+class Parsed(Document):
+    document: dict[str, Any]
+
+
+class WrittenView(TypedDict):
+    text: str
+
+
+class ParsedView(TypedDict):
+    document: dict[str, Any]
+
+
+@routes.post("/parse", Access.SIGNED_IN, audited=False)
+def parse_yaml(body: Written) -> ParsedView:
+    """Read one YAML mapping. Every scalar comes back as text."""
+    try:
+        documents = parse_documents(body.text.encode(), "YAML")
+    except UserError as error:
+        raise Invalid({"text": str(error)}) from None
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise Invalid({"text": "must be one document of keys and values, such as `name: shop`"})
+    return {"document": documents[0]}
+
+
+@routes.post("/format", Access.SIGNED_IN, audited=False)
+def format_yaml(body: Parsed) -> WrittenView:
+    """Write a mapping as YAML."""
+    if len(body.model_dump_json()) > MAX_CHARACTERS:
+        raise Invalid({"document": f"must have at most {MAX_CHARACTERS:,} characters"})
+    return {"text": format_documents([body.document])}
