@@ -96,6 +96,7 @@ def _welcome(folder: Folder, access: Access, service_url: str | None) -> None:
     facts = {
         "Service": service_url,
         "Manager": access.url,
+        "Console": f"{access.url}/ in a browser",
         "User": f"{ADMIN}, password {password}",
         "Sign in": login,
         "Build again": service_url and f"{client} run demo --environment production",
