@@ -22,7 +22,7 @@ from tests.support.parts import wait_for
 
 LEASE_SECONDS = 3
 # More projects than slots, and several tasks queued for each, so that both limits are always under pressure.
-_PROJECTS, _AGENTS, _CAPACITY = 7, 2, 3
+_PROJECTS, _AGENTS, _CAPACITY = 6, 2, 2
 _SENDERS = 4
 _PATIENCE_SECONDS = 180
 

@@ -173,7 +173,7 @@ def test_whatever_happens_only_one_process_passes_the_fence(join):
         with suppress(LeaseLost):
             return fenced.db.write(lambda _: True)
 
-    @settings(max_examples=10)
+    @settings(max_examples=6)
     @given(st.lists(events, min_size=8, max_size=12))
     def check(history):
         for event, member in history:

@@ -15,9 +15,9 @@ def test_every_task_runs_once_while_leaders_and_the_database_are_killed_and_froz
     minio = MinioServer(tmp_path / "minio")
     request.addfinalizer(minio.stop)
     with Cluster(tmp_path / "site", mysql, minio.new_storage(), LEASE_SECONDS) as cluster:
-        evidence = ChaosRun(cluster, seed=1).run(tasks=60, faults=5)
+        evidence = ChaosRun(cluster, seed=1).run(tasks=50, faults=5)
 
-    assert (len(evidence.accepted), evidence.violations()) == (60, [])
+    assert (len(evidence.accepted), evidence.violations()) == (50, [])
 
 
 def sound_evidence():

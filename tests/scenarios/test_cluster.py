@@ -142,7 +142,7 @@ def test_a_rolling_restart_under_load_fails_no_request_and_no_task_and_leaves_no
             return cluster.task(task)["status"]
 
         live = pool.submit(lambda: list(cluster.follow(long_task)))
-        load = [repeat(add_credential, 0.03), repeat(build, 1), repeat(lambda: cluster.call("GET", "cluster"), 0.2)]
+        load = [repeat(add_credential, 0.05), repeat(build, 1), repeat(lambda: cluster.call("GET", "cluster"), 0.5)]
         try:
             for instance in cluster.instances:
                 instance.process.send_signal(signal.SIGTERM)

@@ -21,14 +21,16 @@ class Instance(Program):
 
     def workers(self):
         """Those that are up, and not yet those that are still loading the app."""
-        started = re.findall(r"-(\d+) The role of \S+ is now", self.output())
-        children = psutil.Process(self.process.pid).children()
-        return [child for child in children if str(child.pid) in started and is_alive(child.pid)]
+        found = []
+        for pid in sorted(set(re.findall(r"-(\d+) The role of", self.output()))):
+            with suppress(psutil.NoSuchProcess):
+                if (worker := psutil.Process(int(pid))).ppid() == self.process.pid and is_alive(worker.pid):
+                    found.append(worker)
+        return found
 
     def is_whole(self):
         assert self.process.poll() is None, self.output()
-        with suppress(psutil.Error):
-            return len(self.workers()) == WORKERS
+        return len(self.workers()) == WORKERS
 
     def terms(self):
         """(epoch, holder, pid) for each time that one of its workers became the leader."""
