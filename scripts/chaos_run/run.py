@@ -85,7 +85,7 @@ class ChaosRun:
         wait_for(lambda: self._started() >= count, f"step {count} to start", _PATIENCE_SECONDS)
 
     def _get(self, path: str) -> requests.Response:
-        """Some worker may still be finding its way back to the database."""
+        """The last fault may still be passing."""
         return wait_for(lambda: (reply := self._cluster.request("GET", path)).status_code < 502 and [reply], path)[0]
 
     def _collect(self) -> None:

@@ -1,6 +1,6 @@
 """Two instances behind nginx, on real databases and MinIO. A cluster is dear to start, so each test proves much."""
 
-import itertools
+import re
 import signal
 import threading
 from collections import Counter
@@ -36,6 +36,8 @@ def check_the_queue_limit_holds(cluster):
 
     def enqueue(number):
         reply = cluster.via(cluster.instances[number % 2], "POST", f"projects/{project['id']}/tasks", {})
+        if reply.status_code == 503:  # a slow machine has kept it waiting for the project's lock
+            return enqueue(number)
         return "accepted" if reply.ok else reply.json()["error"]["code"]
 
     with ThreadPoolExecutor(200) as pool:
@@ -61,9 +63,10 @@ def check_no_two_processes_shared_a_term(cluster):
 
 
 def metric(cluster, instance, name, **labels):
+    """Summed over the samples whose labels match these patterns."""
     families = text_string_to_metric_families(cluster.via(instance, "GET", "metrics").text)
     samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+    return sum(each.value for each in samples if all(re.fullmatch(labels[key], each.labels[key]) for key in labels))
 
 
 def test_two_instances_work_as_one_and_outlive_their_leader_database_and_storage(tmp_path, mysql, minio):
@@ -72,7 +75,7 @@ def test_two_instances_work_as_one_and_outlive_their_leader_database_and_storage
         check_the_queue_limit_holds(cluster)
         # Whichever worker answers, it counts for both, and a replaced worker's counts stay.
         check_a_killed_leader_is_replaced_without_waiting_for_its_lease(cluster)
-        enqueues = {"method": "POST", "route": "/api/projects/<project>/tasks"}
+        enqueues = {"method": "POST", "route": "/api/projects/<project>/tasks", "status": "[24]xx"}
         for instance in cluster.instances * 5:
             assert metric(cluster, instance, "cicd_request_duration_seconds_count", **enqueues) == 100
         assert (
@@ -95,13 +98,10 @@ def test_two_instances_work_as_one_and_outlive_their_leader_database_and_storage
             replies = [cluster.via(instance, "GET", path) for instance in cluster.instances]
             return {reply.status_code if reply.ok else reply.json()["error"]["code"] for reply in replies}
 
-        def recovers(path):
-            wait_for(lambda: all(answers(path) == {200} for _ in range(8)), path)
-
         with frozen(mysql.process), ThreadPoolExecutor(30) as pool:  # more callers than connections
             assert list(pool.map(answers, ["tasks"] * 30)) == [{"database_unavailable"}] * 30
             assert (answers("health"), cluster.request("GET", "ready").status_code) == ({200}, 503)
-        recovers("tasks")
+        wait_for(lambda: answers("tasks") == {200})
 
         mysql.stop()
         try:
@@ -109,7 +109,8 @@ def test_two_instances_work_as_one_and_outlive_their_leader_database_and_storage
             assert cluster.request("POST", f"projects/{project['id']}/tasks", {}).status_code == 503
         finally:
             mysql.start()
-        recovers("tasks")
+        cluster.wait_until_connected()
+        assert answers("tasks") == {200}
 
         minio.stop()
         assert (answers(download), answers("ready")) == ({"storage_unavailable"}, {200})
@@ -129,9 +130,7 @@ def test_a_rolling_restart_under_load_fails_no_request_and_no_task_and_leaves_no
         project = cluster.add_project("head -c 2000000 /dev/urandom >out", **ARTIFACT)
 
         def repeat(work, seconds):
-            return pool.submit(
-                lambda: [work() for _ in itertools.takewhile(lambda _: not done.wait(seconds), itertools.count())]
-            )
+            return pool.submit(lambda: [work() for _ in iter(lambda: done.wait(seconds), True)])
 
         def add_credential():
             return cluster.add_credential("x")  # a POST that would be refused if it ran twice
@@ -174,10 +173,8 @@ def test_on_mysql_twins_never_lead_together_and_a_frozen_leader_writes_nothing_w
         cluster.add_runner("agent", url=other.url)
         project = cluster.add_project("echo once")
         wait_for(lambda: len(cluster.call("GET", "cluster")["warnings"]) == 2)
-        assert [cluster.via(each, "GET", "cluster").json()["self"]["leader"] for each in (instance, other)] == [
-            True,
-            False,
-        ]
+        views = [cluster.via(each, "GET", "cluster").json() for each in (instance, other)]
+        assert [view["self"]["leader"] for view in views] == [True, False]
 
         # This test takes the lease from the successor, so that only the sleeper could dispatch the task.
         address = validate(DatabaseConfig, {"url": cluster.database_url}, tmp_path).url

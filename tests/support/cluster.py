@@ -113,6 +113,14 @@ class Cluster(Site):
 
         return wait_for(find, "a leader")
 
+    def wait_until_connected(self):
+        """Until every worker has found the database again, which it shows by taking its lock."""
+        for instance in self.instances:
+            for worker in instance.workers():
+                origin = re.search(rf"-{worker.pid} The role of \S+-(\w+) is", instance.output())[1]
+                sql = f"SELECT IS_USED_LOCK(SHA2('{{db}}:cicd:alive:{origin}', 256))"
+                wait_for(lambda sql=sql: self.sql(sql)[0][0], f"worker {worker.pid} to connect")
+
     def wait_for_new_leader(self, old_lease):
         wait_for(lambda: (lease := self.lease()) and lease[1] != old_lease[1], "another leader")
 
