@@ -36,7 +36,10 @@ class ChaosRun:
         self._ledger.touch()
         self.evidence = Evidence(_CAPACITY)
         for number in range(_AGENTS):
-            cluster.add_runner("agent", capacity=_CAPACITY, env={"AGENT": f"agent-{number}"})
+            # It gives up on a call before a freeze is over, so the manager gets that call twice.
+            cluster.add_runner(
+                "agent", {"timeoutSeconds": LEASE_SECONDS / 2}, capacity=_CAPACITY, env={"AGENT": f"agent-{number}"}
+            )
         document = {"parameters": [{"name": "TICKET"}, {"name": "PAUSE"}], "repository": cluster.add_repository()}
         document["artifacts"] = [{"name": "ticket", "path": "ticket"}]
         self._projects = [cluster.add_project(step(self._ledger), **document) for _ in range(_PROJECTS)]
@@ -60,7 +63,7 @@ class ChaosRun:
 
     def _queue(self, number: int, at_leisure: bool = False) -> None:
         chance = random.Random(f"{self._seed}-{number}")
-        path, pause = f"projects/{chance.choice(self._projects)['id']}/tasks", chance.choice(["0", "0.05", "0.2"])
+        path, pause = f"projects/{chance.choice(self._projects)['id']}/tasks", chance.choice(["0", "0.1", "0.3"])
         time.sleep(chance.uniform(0, 0.8) * at_leisure)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for attempt in itertools.count(1):

@@ -81,10 +81,9 @@ class Cluster(Site):
         self.runners += self.instances  # so that they are ended, and their logs checked
         super().close()
 
-    def add_runner(self, kind, **settings):
+    def add_runner(self, kind, server=None, **settings):
         runner = super().add_runner(kind, start=False, **settings)
-        if "url" not in settings:
-            runner.config["server"]["caFile"] = self.http.verify
+        runner.config["server"] |= {"caFile": self.http.verify} | (server or {})
         return self.start_runner(runner)
 
     def via(self, instance, method, path, body=None):
