@@ -2,20 +2,15 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from scripts.benchmarks.measure import spread
+from scripts.benchmarks.measure import timed
+from scripts.benchmarks.report import percentile
 from tests.support.cluster import Cluster, frozen
 from tests.support.minio import MinioServer
 from tests.support.parts import wait_for
 
 Figures = Iterator[tuple[str, str]]
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
 
 
 def _span(seconds: list[float]) -> str:
@@ -30,9 +25,9 @@ def takeovers(cluster: Cluster) -> Figures:
         (_, worker), lease = cluster.leader(), cluster.lease()
         if kill:
             worker.kill()
-            return _seconds(lambda: cluster.wait_for_new_leader(lease))
+            return timed(lambda: cluster.wait_for_new_leader(lease))
         with frozen(worker):
-            return _seconds(lambda: cluster.wait_for_new_leader(lease))
+            return timed(lambda: cluster.wait_for_new_leader(lease))
 
     yield "A killed leader is replaced", _span([replace(kill=True) for _ in range(10)])
     yield "A frozen leader is replaced", _span([replace(kill=False) for _ in range(2)])
@@ -51,7 +46,8 @@ def triggers(cluster: Cluster) -> Figures:
             time.sleep(random.uniform(0.3, 0.35))
             times.append(float(cluster.printed(cluster.wait(task))[0]) - began)
         cluster.call("PUT", f"agents/{agent.id}", {"enabled": False})
-        yield f"Trigger to first command; caller and agent on {label}", spread(times[3:])
+        middle, high = (percentile(times[3:], rank) * 1000 for rank in (50, 95))
+        yield f"Trigger to first command; caller and agent on {label}", f"{middle:.0f} ms (p95 {high:.0f} ms)"
 
 
 def outages(cluster: Cluster, minio: MinioServer) -> Figures:
@@ -62,14 +58,14 @@ def outages(cluster: Cluster, minio: MinioServer) -> Figures:
         def ask() -> None:
             assert cluster.request("GET", path).status_code == 503
 
-        first = _seconds(ask)
-        return f"{first:.2f} s; the slowest of the next ten {max(_seconds(ask) for _ in range(10)):.2f} s"
+        first = timed(ask)
+        return f"{first:.2f} s; the slowest of the next ten {max(timed(ask) for _ in range(10)):.2f} s"
 
     def recovery(path: str) -> str:
         def works() -> bool:
             return all(cluster.via(instance, "GET", path).ok for instance in cluster.instances * 4)
 
-        return f"{_seconds(lambda: wait_for(works)):.2f} s"
+        return f"{timed(lambda: wait_for(works)):.2f} s"
 
     download = f"tasks/{build['id']}/artifacts/out"
     for name, server, path in (("database", cluster.database, "tasks"), ("S3", minio, download)):

@@ -1,5 +1,9 @@
 """A short run of `scripts/chaos`, and proof that its check can fail."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from scripts.chaos_run.evidence import Evidence, Outcome, expected_log
@@ -18,6 +22,12 @@ def test_every_task_runs_once_while_leaders_and_the_database_are_killed_and_froz
         evidence = ChaosRun(cluster, seed=1).run(tasks=50, faults=5)
 
     assert (len(evidence.accepted), evidence.violations()) == (50, [])
+
+
+def test_the_script_loads_and_refuses_more_faults_than_its_tasks_allow():
+    command = [sys.executable, "-m", "scripts.chaos_run", "--tasks", "10"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert "Each fault needs two tasks" in done.stderr
 
 
 def sound_evidence():
