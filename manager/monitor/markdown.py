@@ -57,20 +57,34 @@ def row_of(machine: MachineView, title: str) -> bytes:
 
 
 def _cells(line: bytes) -> list[str]:
-    """None unless it is a row of a table."""
+    """Empty unless it is a row of a table."""
     text = line.decode(errors="replace").removeprefix("\ufeff").rstrip()
     if not re.match(r" {0,3}\|", text):
         return []
     return [cell.strip() for cell in re.split(r"(?<!\\)\|", text.strip().removesuffix("|"))[1:]]
 
 
+def _fenced(lines: list[bytes]) -> set[int]:
+    """An example of a row is a person's own text. A fence that is never closed hides nothing, or we would add a
+    table behind it at every pass."""
+    numbers: set[int] = set()
+    fence, start = b"", 0
+    for number, line in enumerate(lines):
+        if not (found := _FENCE.match(line)):
+            continue
+        if not fence:
+            fence, start = found[1], number
+        elif found[1].startswith(fence):
+            numbers.update(range(start, number))
+            fence = b""
+    return numbers
+
+
 def _table_rows(lines: list[bytes]) -> tuple[list[int], int | None]:
     """The numbers of the lines that are rows of a directory, and that of the first directory's last line."""
-    rows, end, tables, fence, in_table = [], None, 0, b"", False
+    rows, end, tables, in_table, fenced = [], None, 0, False, _fenced(lines)
     for number, line in enumerate(lines):
-        if found := _FENCE.match(line):  # an example of a row is a person's own text
-            fence = (b"" if found[1].startswith(fence) else fence) if fence else found[1]
-        cells = [] if fence else _cells(line)
+        cells = [] if number in fenced else _cells(line)
         if in_table and cells:
             rows.append(number)
         else:
