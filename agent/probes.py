@@ -14,6 +14,7 @@ from shared.processes import Supervisor, TimedOut, host_environment
 from shared.runner.job import Context
 
 _SECONDS = 30
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")  # Debian's Maven writes these even to a pipe
 
 
 def find_tools(settings: AgentSettings) -> tuple[dict[str, Path | None], dict[str, str]]:
@@ -55,9 +56,8 @@ def ask_version(
         return False, f"It did not answer in {_SECONDS} s."
     except OSError as error:
         return False, describe_os_error(error)
-    lines = [" ".join(line.split())[:300] for line in output.decode(errors="replace").splitlines() if line.strip()] or [
-        ""
-    ]
+    printed = _COLOUR.sub(b"", output).decode(errors="replace")
+    lines = [" ".join(line.split())[:300] for line in printed.splitlines() if line.strip()] or [""]
     if code or NOT_RUNNING.search(lines[-1]):
         return False, lines[-1] or f"It exited with code {code}."
     return True, next((line for line in lines if re.search(r"\d\.\d|\d\"", line)), lines[0])

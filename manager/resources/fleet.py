@@ -7,6 +7,9 @@ from typing import Literal
 from manager.db.session import Reader
 from manager.resources.store import RESOURCES, agents_of
 from manager.runners.store import Runner
+from shared.models import MAX_ID
+
+_FIRST_AGENTS = 100
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,15 @@ class Fleet:
     online: list[Candidate]
     agents_by_resource: dict[int, set[int]]
 
+    def count_idle(self, needs: Needs) -> int:
+        return sum(
+            not (agent.load or agent.unhealthy)
+            and needs.has_room(agent, 0)
+            and needs.allows_sandbox(agent.sandbox)
+            and all(agent.id in self.agents_by_resource.get(id_, ()) for id_ in needs.resource_ids)
+            for agent in self.online
+        )
+
     def choose(self, needs: Needs) -> Candidate | Wait | None:
         """None means that no agent, online or not, has all the resources."""
         candidates = self.online
@@ -96,17 +108,29 @@ class Fleet:
 def load_fleet(db: Reader, needs: Collection[Needs], timeout_seconds: float) -> Fleet:
     if not needs:
         return Fleet([], {})
-    online = db.records(
-        Candidate,
-        "SELECT id, name, capacity, sandbox, declining, stopping, unhealthy,"
-        " (SELECT COUNT(*) FROM task WHERE agent_id = agent.id AND status = 'running')"
-        " FROM agent WHERE kind = 'agent' AND enabled = 1 AND online_at >= NOW_MS() - ?",
-        int(timeout_seconds * 1000),
-    )
     agents_by_resource: dict[int, set[int]] = {}
     for row in agents_of(db, {resource_id for each in needs for resource_id in each.resource_ids}):
         agents_by_resource.setdefault(row["resource_id"], set()).add(row["agent_id"])
-    return Fleet(online, agents_by_resource)
+    fleet = Fleet(_online_agents(db, timeout_seconds, 0, _FIRST_AGENTS), agents_by_resource)
+    if len(fleet.online) == _FIRST_AGENTS:
+        # An idle agent with a lower id always wins, so the rest matter only if the queue could use these up.
+        queued = len(db.column("SELECT id FROM task WHERE status = 'queued' LIMIT ?", _FIRST_AGENTS))
+        if any(fleet.count_idle(each) <= queued for each in needs):
+            fleet.online.extend(_online_agents(db, timeout_seconds, fleet.online[-1].id, MAX_ID))
+    return fleet
+
+
+def _online_agents(db: Reader, timeout_seconds: float, after_id: int, limit: int) -> list[Candidate]:
+    # `kind = 'agent'` would lead the database to the index on (kind, name), to read and sort them all.
+    return db.records(
+        Candidate,
+        "SELECT id, name, capacity, sandbox, declining, stopping, unhealthy,"
+        " (SELECT COUNT(*) FROM task WHERE agent_id = agent.id AND status = 'running')"
+        " FROM agent WHERE id > ? AND kind != 'node' AND enabled = 1 AND online_at >= NOW_MS() - ? ORDER BY id LIMIT ?",
+        after_id,
+        int(timeout_seconds * 1000),
+        limit,
+    )
 
 
 def explain_no_match(db: Reader, needs: Needs) -> str:

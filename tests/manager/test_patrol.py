@@ -6,6 +6,7 @@ import pytest
 
 from manager.language.catalog import translate
 from manager.monitor import store, watch
+from manager.resources import fleet
 from tests.support.in_process import refusal
 from tests.support.patrol import STUCK, add_patrolling, alerts, pass_time, record, send_round
 
@@ -100,6 +101,25 @@ def test_work_that_a_stuck_agent_never_took_goes_to_another_and_running_work_goe
     assert manager.add_runner("b").take()["payload"]["taskId"] == waiting
     stuck.finish(command)
     assert manager.task(running)["status"] == "success"
+
+
+def test_a_large_fleet_is_read_only_as_far_as_the_choice_needs(manager, monkeypatch):
+    monkeypatch.setattr(fleet, "_FIRST_AGENTS", 2)
+    agents = [add_patrolling(manager, name) for name in "abcd"]
+    builds = fleet.Needs(frozenset(), trusted=True)
+
+    def look():
+        loaded = manager.db.read(fleet.load_fleet, [builds], 30)
+        return loaded.choose(builds).name, len(loaded.online)
+
+    record(agents[0], STUCK)
+    assert look() == ("b", 2)
+    record(agents[1], STUCK)
+    assert look() == ("c", 4)
+    record(agents[0])
+    tasks = [manager.queue(manager.add_project(name)["name"]) for name in ("one", "two", "three")]
+    manager.dispatch()
+    assert [manager.task(task)["agentId"] for task in tasks] == [agents[index].id for index in (0, 2, 3)]
 
 
 def test_a_deploy_is_refused_before_any_target_is_touched_but_one_under_way_and_a_rollback_go_on(manager):

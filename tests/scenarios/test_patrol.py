@@ -14,6 +14,7 @@ from shared.host import PACKAGE_ROOT
 from shared.version import VERSION
 from tests.support.parts import require_sandbox, wait_for
 from tests.support.proxy import FaultyProxy
+from tests.support.service import Service
 from tests.support.site import Site
 
 # A period of 5 s, which leaves a round on a busy machine 7 s to spare.
@@ -177,6 +178,23 @@ def test_an_edited_config_or_an_upgraded_package_shows_a_restart_as_due(shared_s
     site.start_runner(node)
     wait_for(lambda: sections(site, node)[0]["findings"]["versions"]["running"] == "99.0")
     assert sections(site, node)[0]["findings"]["versions"]["restartDue"] is False
+    node.kill()
+
+
+def test_a_deploy_to_an_unhealthy_node_fails_with_no_target_touched_and_works_once_that_is_mended(shared_site):
+    site = shared_site
+    node = site.add_runner("node", tempDir="downloads")
+    service = Service(site, [site.target, site.add_target(node)], start="true", stop="true", health=None)
+    (node.folder / "downloads").touch()
+    wait_for(lambda: node.command("patrol").returncode == 0)
+
+    task = service.deploy("v1", "failed", "runner_unhealthy")
+
+    assert f"{node.folder.name} is unhealthy. Its work folder is unwritable (Not a directory" in task["message"]
+    assert [path.exists() for path in service.paths] == [False, False]
+    (node.folder / "downloads").unlink()
+    wait_for(lambda: node.command("patrol").returncode == 0)
+    service.deploy("v2")
     node.kill()
 
 

@@ -246,7 +246,7 @@ def test_a_tool_is_quoted_and_asked_again_only_when_its_file_changes(manager, tm
     monkeypatch.setenv("PATH", str(tools))
     patrol = Commands(manager, tmp_path / "agent", monkeypatch, "agent", goPath="/nowhere/go")
     patrol()
-    install("git", "echo git version 2.22")
+    install("git", r"printf '\033[1mgit version 2.22\033[m'")
     patrol()
 
     new, old = ({each.pop("name"): each for each in s["findings"]["versions"]["tools"]} for s in patrol.sections())
