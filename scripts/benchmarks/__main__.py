@@ -15,7 +15,7 @@ from typing import Any
 import click
 import psutil
 
-from scripts.benchmarks import builds, deploys, logs
+from scripts.benchmarks import builds, deploys, history, logs, scale
 from scripts.benchmarks.bench import MARIADB, SQLITE, Bench
 from scripts.benchmarks.report import Row, line, table
 from shared.version import VERSION
@@ -31,6 +31,10 @@ CASES: dict[Case, tuple[str, ...]] = {
     deploys.artifact: (SQLITE,),
     deploys.ssh: (SQLITE,),
     builds.memory: (SQLITE,),
+    scale.client: (SQLITE,),
+    scale.large: (SQLITE,),
+    history.history: BOTH,
+    scale.fleet: (MARIADB,),
 }
 NAMED = {case.__name__: case for case in CASES}
 
@@ -46,7 +50,7 @@ NAMED = {case.__name__: case for case in CASES}
 )
 @click.option("--peers/--no-peers", default=True, help="Without them, only we and the floor are measured.")
 @click.option("--both-drivers", is_flag=True, help="Try Buildbot with PyMySQL in every case, not only in latency.")
-@click.option("--repeats", type=click.IntRange(1, 100), help="[default: 3, or 1 with --quick]")
+@click.option("--repeats", type=click.IntRange(1, 15), help="[default: 3, or 1 with --quick]")
 @click.option("--fleet-seconds", type=click.IntRange(1, 3600), help="[default: 300, or 30 with --quick]")
 @click.option("--quick", is_flag=True, help="Small sizes, which prove the harness and measure nothing.")
 def main(names: tuple[str, ...], databases: tuple[str, ...], **options: Any) -> None:

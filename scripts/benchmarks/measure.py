@@ -23,22 +23,22 @@ def timed(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - began
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def cpu_seconds(pids: list[int]) -> float:
     total = 0.0
-    for process in processes:
+    for pid in pids:
         with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
+            total += sum(psutil.Process(pid).cpu_times()[:2])
     return total
 
 
 def settle() -> None:
     """Waits out background work, such as compressing a log, so that nobody pays for another's."""
     os.sync()
-    processes = psutil.Process().children(recursive=True)
+    pids = [process.pid for process in psutil.Process().children(recursive=True)]
     for _ in range(int(_SETTLE_LIMIT / _SETTLE_WINDOW)):
-        before = _cpu_seconds(processes)
+        before = cpu_seconds(pids)
         time.sleep(_SETTLE_WINDOW)
-        if _cpu_seconds(processes) - before < _SETTLE_WINDOW / 4:
+        if cpu_seconds(pids) - before < _SETTLE_WINDOW / 4:
             return
 
 
