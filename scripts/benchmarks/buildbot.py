@@ -134,6 +134,8 @@ class Buildbot:
             if key[0] == "builds":
                 return
             log = message["logid"]
+            if message["num_lines"] <= seen.get(log, 0):
+                continue  # the last fetch got these too
             for chunk in self._get(f"logs/{log}/contents", params={"offset": seen.get(log, 0)}).json()["logchunks"]:
                 lines = chunk["content"].splitlines()
                 seen[log] = chunk["firstline"] + len(lines)

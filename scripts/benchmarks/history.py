@@ -29,7 +29,7 @@ _QUERIES = {
     "audit": ("username=admin", f"username={MEMBER}", "projectId=1", "action=queue_build"),
     "outbox": ("status=sent", "status=failed", "kind=notification", "channelId=1", "projectId=1"),
     "overview": ("search=sho",),
-    "search": ("q=19",),
+    "search": ("text=19",),
 }
 _COMMANDS = ("status", f"status {BUSIEST}", f"export {BUSIEST}", "logs {task}", "artifacts {task}", "watch {task}")
 

@@ -67,6 +67,7 @@ def _live_a_little(site: Site) -> tuple[Json, dict[str, int]]:
         "secrets": {"TOKEN": site.add_credential(os.urandom(20).hex())},
         "artifacts": [{"name": "out", "path": "out"}],
         "environments": [{"name": "live", "targets": [site.add_target(node)], "path": "app"}],
+        "badge": True,
         "notify": [{"channel": "team"}],
     }
     project = site.call("POST", "projects", document)
@@ -82,11 +83,11 @@ def _live_a_little(site: Site) -> tuple[Json, dict[str, int]]:
 
 
 def _plan(models: dict[str, int], tasks: int, queued: int, projects: int) -> Iterator[tuple[object, ...]]:
-    """A fifth of the history is the busiest project's. The queue is spread evenly."""
+    """A fifth of the history is the busiest project's. The queue is spread evenly, and ends with its task."""
     sorts = random.choices([models["built"], models["deployed"], models["failed"]], (75, 10, 15), k=tasks)
     owners = [1 if random.random() < 0.2 else random.randint(2, projects) for _ in range(tasks)]
     sorts += [models["queued"]] * queued
-    owners += [1 + index % projects for index in range(queued)]
+    owners += [1 + index % projects for index in reversed(range(queued))]
     numbers: Counter[int] = Counter()
     began = int(time.time() * 1000) - _SPAN_MS - 600_000
     for index, (model, project) in enumerate(zip(sorts, owners, strict=True)):

@@ -17,6 +17,7 @@ from shared.version import VERSION
 
 _TIMEOUT_SECONDS = 30
 _STARTING_AT_ONCE = 8
+_ATTEMPTS = 20
 _HEALTHY = {
     "usage": {"outcomes": {}, "disks": [{"path": "/var/lib/cicd", "usedBytes": 2**33, "freeBytes": 2**36}]},
     "versions": {"running": VERSION, "installed": VERSION, "manager": VERSION, "restartDue": False},
@@ -94,7 +95,7 @@ class Fleet:
         described = {"kind": kind, "protocol": PROTOCOL_VERSION, "name": name, "hostname": name, "version": VERSION}
         described |= {"os": "linux", "arch": "x86_64", "sandbox": "on", "runningTasks": [], "patrolsOn": machine}
         first = Link(self._port, headers)
-        terms = await first.call("agent/register", described)
+        terms = await self._retry(lambda: first.call("agent/register", described))
         first.close()
         polling, talking = (Link(self._port, headers | {SESSION_HEADER: terms["session"]}) for _ in range(2))
         own_id, wait = terms["agentId"], terms["commandWaitSeconds"]
@@ -119,13 +120,18 @@ class Fleet:
     async def _repeat(self, work: Callable[[], Awaitable[None]], period: float) -> None:
         await asyncio.sleep(random.uniform(0, period))
         while True:
+            await self._retry(work)
+            self.calls[work.__name__] += 1
+            await asyncio.sleep(period)
+
+    async def _retry(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        for _ in range(_ATTEMPTS):
             try:
-                await work()
-                self.calls[work.__name__] += 1
-                await asyncio.sleep(period)
+                return await work()
             except Failed as failure:
                 self.failures[str(failure)] += 1
                 await asyncio.sleep(random.uniform(0, MAX_BACKOFF_SECONDS))
+        raise Failed(f"A runner gave up. The failures: {dict(self.failures)}")
 
     def check(self) -> None:
         for loop in self._loops:
