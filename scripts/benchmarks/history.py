@@ -22,6 +22,7 @@ from scripts.benchmarks.sql import config_of
 FULL, EMPTY = "full", "near-empty"
 _PAGE = 50  # the near-empty database fills one page too, so that both replies are of one size
 _ASKS = 5
+_ENOUGH_SECONDS = 0.3  # a slow call needs fewer asks to be told from noise
 _NOT_FOR_PEOPLE = ("/api/agent/", "/assets/")
 # By the last part of a path. Each is timed as well as the path alone.
 _QUERIES = {
@@ -91,7 +92,10 @@ def _get(past: Past, path: str, user: str) -> float:
     def ask() -> None:
         assert _status(past, user, path) == 200, path
 
-    return statistics.median(timed(ask) for _ in range(_ASKS))
+    times = [timed(ask)]
+    while len(times) < _ASKS and sum(times) < _ENOUGH_SECONDS:
+        times.append(timed(ask))
+    return statistics.median(times)
 
 
 def _run(past: Past, command: str, user: str) -> float:
