@@ -28,9 +28,11 @@ def duration(milliseconds: float | None) -> str:
     minutes, seconds = divmod(round(milliseconds / 1000), 60)
     if minutes >= 60:
         return say("{hours}h {minutes}m", hours=minutes // 60, minutes=minutes % 60)
+    if minutes and not seconds:
+        return say("{minutes}m", minutes=minutes)
     if minutes:
         return say("{minutes}m {seconds}s", minutes=minutes, seconds=seconds)
-    return say("{seconds}s", seconds=f"{milliseconds / 1000:.1f}" if milliseconds < 9950 else seconds)
+    return say("{seconds}s", seconds=f"{max(0.1, milliseconds / 1000):.1f}" if milliseconds < 9950 else seconds)
 
 
 def short_ref(ref: str) -> str:

@@ -1,6 +1,7 @@
 """What every page shares: rendering, addresses, security headers and error pages."""
 
 import shlex
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,6 +14,7 @@ from manager.auth.access import Access
 from manager.auth.cookies import csrf_token
 from manager.console import formats, visitor, wording
 from manager.console.assets import asset_url, script_texts
+from manager.errors import ApiError
 from manager.web.address import public_url
 from shared.units import format_bytes
 from shared.validation import Model, validate
@@ -31,9 +33,10 @@ _HEADERS = {
 def set_up(app: Flask) -> None:
     app.jinja_loader = PackageLoader("manager.console")
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.add_extension("jinja2.ext.do")
     app.jinja_env.policies["json.dumps_kwargs"] = {"sort_keys": False, "ensure_ascii": False}
     app.jinja_env.globals.update(
-        words=lambda kind: {code: wording.word(code, kind) for code in wording.WORDS[kind]},
+        words=wording.words,
         _=visitor.say,
         may=lambda level: guard.may(Access[level.upper()]),
         script_texts=lambda: {text: visitor.say(text) for text in script_texts()},
@@ -100,4 +103,7 @@ def _show_errors_as_pages(response: AnyResponse) -> AnyResponse:
         return response
     if response.status_code == 401:
         return redirect(url("login", next=here() if request.path != "/" else None), 303)
+    if response.status_code == 404:
+        with suppress(ApiError):  # no handler has asked who this is, and the menu depends on it
+            guard.current_caller()
     return page("error", response.status_code, error=response.get_json()["error"], status=response.status_code)

@@ -1,5 +1,6 @@
 """A task's page."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,12 @@ from flask import Blueprint, Response
 
 from manager.auth import guard
 from manager.auth.access import Access
-from manager.console import choices
 from manager.console.formats import elapsed, now_ms, to_ms
 from manager.console.frame import page
 from manager.deploys import api as deploys
+from manager.errors import NotFound
 from manager.notifications import api as notifications
+from manager.runners import api as runners
 from manager.tasks import api as tasks
 from manager.tasks.api import CaseFilter, TaskFilter
 from manager.tasks.view import StepView, TaskTargetView, TaskView
@@ -84,6 +86,13 @@ def _blocker(task: TaskView) -> TaskView | None:
     return None
 
 
+def _agent_name(task: TaskView) -> str | None:
+    if task["agentId"] and guard.may(Access.ADMIN):
+        with suppress(NotFound):
+            return runners.agents.get(str(task["agentId"]))["name"]
+    return None
+
+
 @pages.get("/tasks/<id:task_id>")
 def task_page(task_id: int) -> Response:
     task = tasks.get_task(task_id)
@@ -100,5 +109,5 @@ def task_page(task_id: int) -> Response:
         environments=deploys.list_environments(str(task["projectId"]))["items"],
         deploys=[each for each in _others(task, kind="deploy") if each["buildId"] == task_id] if is_built else [],
         blocker=_blocker(task),
-        agent=choices.names_by_id("agents").get(task["agentId"] or 0) if guard.may(Access.ADMIN) else None,
+        agent=_agent_name(task),
     )

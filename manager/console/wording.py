@@ -105,6 +105,10 @@ def word(code: str, kind: str) -> str:
     return say(WORDS[kind][code]) if code in WORDS[kind] else code
 
 
+def words(kind: str, *only: str) -> dict[str, str]:
+    return {code: word(code, kind) for code in only or WORDS[kind]}
+
+
 def without_hints(message: str | None) -> str:
     """Drops the sentences that tell the user of a terminal what to type. The console has a button for that."""
     return " ".join(sentence for sentence in re.split(r"(?<=\.) ", message or "") if not _HINT.search(sentence))

@@ -1,11 +1,11 @@
 // Calls the API with the sign-in cookie, and words its refusals for a person at the console.
 
 import { t } from "./dom.js";
+import { refresh } from "./live.js";
 
 export const root = document.body.dataset.root;
 
 const OWN_WORDS = {
-  csrf: t("You have signed in again elsewhere. Reload the page."),
   runner_offline: t("The runner is offline or disabled. Start it on its host, then try again."),
   runner_timeout: t("The runner did not answer in time. Look at its log."),
   queue_full: t("The project's queue is full. Wait, or cancel some of its tasks."),
@@ -43,7 +43,7 @@ function withoutHints(message) {
   return sentences.filter((sentence) => !/`cicd |GET \/api\//.test(sentence)).join(" ") || message;
 }
 
-export async function call(method, path, body) {
+export async function call(method, path, body, mayRepeat = true) {
   let response, reply;
   try {
     response = await fetch(`${root}api/${path}`, {
@@ -56,7 +56,12 @@ export async function call(method, path, body) {
     throw new Refusal(t("The manager cannot be reached. Try again in a moment."));
   }
   if (response.ok) return reply;
-  // Leaving for the sign-in page would lose what was typed.
-  if (response.status === 401) throw new Refusal(t("You are signed out. Reload the page to sign in."));
+  if (response.status === 401) {
+    throw new Refusal(t("You are signed out. To keep what you typed, sign in in another tab and try again."));
+  }
+  if (reply.error.code === "csrf" && mayRepeat) {
+    await refresh(); // a new sign-in has a new token, which comes with the page
+    return call(method, path, body, false);
+  }
   throw new Refusal(reply.error.message, reply.error.fields, reply.error.code);
 }

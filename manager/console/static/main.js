@@ -13,6 +13,9 @@ enableRefs();
 
 on("click", "[data-toggle-menu]", (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")));
 
+// A link to a log line survives signing in, since a redirect keeps the fragment of its request.
+on("submit", "form[method=post]", (form) => (form.action = form.action.split("#")[0] + location.hash));
+
 on("click", "[data-copy]", (button) => {
   // The clipboard API exists only over HTTPS, and many installations are plain HTTP.
   getSelection().selectAllChildren(button.previousElementSibling);

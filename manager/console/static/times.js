@@ -2,6 +2,7 @@
 
 const language = document.documentElement.lang;
 const relative = new Intl.RelativeTimeFormat(language, { style: "short" });
+const NOW = new Intl.RelativeTimeFormat(language, { numeric: "auto" }).format(0, "second");
 const UNITS = { day: 86400, hour: 3600, minute: 60 };
 const MONTH_SECONDS = 30 * UNITS.day;
 
@@ -17,7 +18,7 @@ function exact(time) {
 
 function ago(seconds) {
   const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(seconds) >= size) ?? ["second", 1];
-  return relative.format(Math.trunc(seconds / size) || -0, unit);
+  return Math.abs(seconds) < 1 ? NOW : relative.format(Math.trunc(seconds / size), unit);
 }
 
 export function showTimes(page) {

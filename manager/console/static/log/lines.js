@@ -6,6 +6,7 @@ import { sleep } from "../dom.js";
 const BLOCK_LINES = 250;
 const MAX_BLOCKS = 100;
 const MAX_REQUESTS = 2;
+const RETRY_MS = 2000;
 
 const blockOf = (seq) => Math.floor((seq - 1) / BLOCK_LINES);
 
@@ -43,11 +44,9 @@ export class Lines {
   async #load(number) {
     if (this.#loading.has(number) || this.#loading.size >= MAX_REQUESTS) return;
     this.#loading.add(number);
-    try {
-      this.add((await call("GET", `${this.path}?after=${number * BLOCK_LINES}&limit=${BLOCK_LINES}`)).items);
-    } catch {
-      await sleep(2000);
-    }
+    const reply = await call("GET", `${this.path}?after=${number * BLOCK_LINES}&limit=${BLOCK_LINES}`).catch(() => {});
+    if (reply?.items.length) this.add(reply.items);
+    else await sleep(RETRY_MS);
     this.#loading.delete(number);
     this.onChange();
   }

@@ -30,7 +30,7 @@ export class Outline {
     let hidden = 0;
     this.sections.forEach((section, index) => {
       section.next = this.sections[index + 1];
-      section.last = section.next ? section.next.seq - 1 : Math.max(total, section.seq);
+      section.last = section.next ? section.next.seq - 1 : total;
       if (!section.folded) return;
       hidden += section.last - section.seq;
       this.#spans.push({ row: section.last - hidden, seq: section.last + 1 });

@@ -7,7 +7,7 @@ import { coloured } from "./ansi.js";
 function duration(milliseconds) {
   const seconds = Math.round(milliseconds / 1000);
   if (seconds >= 60) return t("{minutes}m {seconds}s", { minutes: Math.floor(seconds / 60), seconds: seconds % 60 });
-  return t("{seconds}s", { seconds: seconds < 10 ? Math.max(0, milliseconds / 1000).toFixed(1) : seconds });
+  return t("{seconds}s", { seconds: seconds < 10 ? Math.max(0.1, milliseconds / 1000).toFixed(1) : seconds });
 }
 
 export function sectionRow(section, status) {

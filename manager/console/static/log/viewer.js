@@ -48,6 +48,7 @@ function drawSoon() {
 }
 
 function layOut() {
+  lines.total = Math.max(lines.total, outline.sections.at(-1)?.seq ?? 0); // the outline may be ahead of the stream
   outline.layOut(lines.total);
   scroller.setRows(outline.rows);
 }
@@ -143,8 +144,10 @@ on("click", "[data-step], [data-failure]", (button) => {
   if (section) reveal(section.seq, 0);
   else if ("failure" in button.dataset) revealFailure();
   panel.scrollIntoView({ block: "nearest" });
+  viewport.focus({ preventScroll: true });
 });
 on("keydown", "*", (target, event) => {
+  if (event.key === "Escape" && part("wide").ariaPressed === "true") part("wide").click();
   if (event.key !== "/" || target.matches("input, textarea, select")) return;
   event.preventDefault();
   search.field.focus();
