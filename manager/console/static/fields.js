@@ -31,21 +31,42 @@ const KINDS = {
   },
   words: {
     show: (field, value) => (field.value = asList(value).join(", ")),
-    read: (field) => field.value.split(/[,，]/).map((word) => word.trim()).filter(Boolean),
+    read: (field) =>
+      field.value
+        .split(/[,，]/)
+        .map((word) => word.trim())
+        .filter(Boolean),
   },
   choices: {
     show(field, value) {
-      for (const box of boxesOf(field)) box.checked = value ? asList(value).map(String).includes(box.value) : box.defaultChecked;
+      for (const box of boxesOf(field))
+        box.checked = value ? asList(value).map(String).includes(box.value) : box.defaultChecked;
     },
-    read: (field) => boxesOf(field).filter((box) => box.checked).map((box) => box.value),
+    read: (field) =>
+      boxesOf(field)
+        .filter((box) => box.checked)
+        .map((box) => box.value),
   },
   items: {
     show: (field, value) => showItems(field, asList(value)),
-    read: (field) => itemsOf(field).map(read).map((item) => shortened(item, field.dataset.short)),
+    read: (field) =>
+      itemsOf(field)
+        .map(read)
+        .map((item) => shortened(item, field.dataset.short)),
   },
   pairs: {
-    show: (field, pairs) => showItems(field, Object.entries(isMapping(pairs) ? pairs : {}).map(([key, value]) => ({ key, value }))),
-    read: (field) => Object.fromEntries(itemsOf(field).map(read).filter(({ key, value }) => key || value).map(({ key, value }) => [key ?? "", value ?? ""])),
+    show: (field, pairs) =>
+      showItems(
+        field,
+        Object.entries(isMapping(pairs) ? pairs : {}).map(([key, value]) => ({ key, value })),
+      ),
+    read: (field) =>
+      Object.fromEntries(
+        itemsOf(field)
+          .map(read)
+          .filter(({ key, value }) => key || value)
+          .map(({ key, value }) => [key ?? "", value ?? ""]),
+      ),
   },
 };
 
@@ -103,7 +124,10 @@ export function read(scope) {
 
 /** Like `read`, but says outright which keys were emptied, since a PUT keeps those that it does not get. */
 export function readChanges(form) {
-  const emptied = Object.entries(originals.get(form) ?? {}).map(([key, value]) => [key, Array.isArray(value) ? [] : null]);
+  const emptied = Object.entries(originals.get(form) ?? {}).map(([key, value]) => [
+    key,
+    Array.isArray(value) ? [] : null,
+  ]);
   return { ...Object.fromEntries(emptied), ...read(form) };
 }
 

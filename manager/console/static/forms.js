@@ -51,7 +51,8 @@ function bind(fragment, values) {
   for (const part of fragment.querySelectorAll("[data-if], [data-unless]")) {
     if (Boolean(valueAt(values, part.dataset.if ?? part.dataset.unless)) !== "if" in part.dataset) part.remove();
   }
-  for (const part of fragment.querySelectorAll("[data-text]")) part.textContent = interpolate(part.dataset.text, values);
+  for (const part of fragment.querySelectorAll("[data-text]"))
+    part.textContent = interpolate(part.dataset.text, values);
   for (const part of fragment.querySelectorAll("[data-megabytes]")) {
     part.textContent = `${(values[part.dataset.megabytes] / 2 ** 20).toFixed(1)} MB`;
   }

@@ -25,7 +25,7 @@ function mark(place, text, id) {
   else place.closest("label").after(note);
   place.setAttribute("aria-invalid", "true");
   place.setAttribute("aria-describedby", id);
-  for (let fold = place; (fold = fold.parentElement.closest("details")); ) fold.open = true;
+  for (let fold = place; (fold = fold.parentElement.closest("details"));) fold.open = true;
 }
 
 export function showProblems(form, refusal, known = new Map(places(form))) {

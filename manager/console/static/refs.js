@@ -24,7 +24,10 @@ async function load(box) {
     if (!ok) return say("failed", message);
     const offered = "tags" in box.dataset ? [...branches, ...tags] : branches;
     box.querySelector("datalist").replaceChildren(...offered.map(({ name }) => new Option(name)));
-    say("success", t("Connected. Branches: {branches}, tags: {tags}.", { branches: branches.length, tags: tags.length }));
+    say(
+      "success",
+      t("Connected. Branches: {branches}, tags: {tags}.", { branches: branches.length, tags: tags.length }),
+    );
   } catch (refusal) {
     say("failed", refusal.fields[0]?.[1] ?? refusal.message);
   }

@@ -14,7 +14,8 @@ const SWITCHES = {
 };
 
 function paletteColour(index, isBackground) {
-  if (index < 16) return isBackground ? `color-mix(in srgb, var(--ansi-${index % 8}) 35%, black)` : `var(--ansi-${index % 8})`;
+  if (index < 16)
+    return isBackground ? `color-mix(in srgb, var(--ansi-${index % 8}) 35%, black)` : `var(--ansi-${index % 8})`;
   if (index >= 232) return `rgb(${Array(3).fill(8 + (index - 232) * 10)})`;
   const level = (size) => [0, 95, 135, 175, 215, 255][Math.floor((index - 16) / size) % 6];
   return `rgb(${[36, 6, 1].map(level)})`;
@@ -50,7 +51,10 @@ function* runsOf(line) {
 /** `wanted` is in lower case, and is marked wherever it occurs, also across a change of colour. */
 export function coloured(line, wanted) {
   const runs = [...runsOf(line)].filter(([text]) => text);
-  const plain = runs.map(([text]) => text).join("").toLowerCase();
+  const plain = runs
+    .map(([text]) => text)
+    .join("")
+    .toLowerCase();
   const isMarked = new Uint8Array(wanted ? plain.length : 0);
   for (let at = wanted ? plain.indexOf(wanted) : -1; at >= 0; at = plain.indexOf(wanted, at + wanted.length)) {
     isMarked.fill(1, at, at + wanted.length);
@@ -60,7 +64,7 @@ export function coloured(line, wanted) {
   for (const [text, style] of runs) {
     for (let start = 0, end; start < text.length; start = end) {
       const marked = isMarked[offset + start];
-      for (end = start + 1; end < text.length && isMarked[offset + end] === marked; ) end++;
+      for (end = start + 1; end < text.length && isMarked[offset + end] === marked;) end++;
       const span = document.createElement(marked ? "mark" : "span");
       if (!marked) Object.assign(span.style, style);
       span.textContent = text.slice(start, end);

@@ -15,13 +15,15 @@ export class Outline {
 
   /** Calls wait for each other, so that no section is added twice. */
   update() {
-    this.#queue = this.#queue.catch(() => {}).then(async () => {
-      for (let more = true; more; ) {
-        const found = await call("GET", `${this.path}/sections?after=${this.#after}`);
-        this.sections.push(...found.items);
-        [this.#after, more] = [found.after, found.more];
-      }
-    });
+    this.#queue = this.#queue
+      .catch(() => {})
+      .then(async () => {
+        for (let more = true; more;) {
+          const found = await call("GET", `${this.path}/sections?after=${this.#after}`);
+          this.sections.push(...found.items);
+          [this.#after, more] = [found.after, found.more];
+        }
+      });
     return this.#queue;
   }
 

@@ -15,7 +15,8 @@ export function sectionRow(section, status) {
   button.dataset.fold = section.seq;
   button.ariaExpanded = String(!section.folded);
   button.disabled = section.last === section.seq;
-  if (section.next) button.append(element("span", "log-took", duration(new Date(section.next.time) - new Date(section.time))));
+  if (section.next)
+    button.append(element("span", "log-took", duration(new Date(section.next.time) - new Date(section.time))));
   return element("div", `log-row log-section ${status}`, button);
 }
 

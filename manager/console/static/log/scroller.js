@@ -72,7 +72,14 @@ export class Scroller {
 
   #key(event) {
     const page = this.viewport.clientHeight - 2 * ROW_PIXELS;
-    const moves = { ArrowUp: -ROW_PIXELS, ArrowDown: ROW_PIXELS, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity };
+    const moves = {
+      ArrowUp: -ROW_PIXELS,
+      ArrowDown: ROW_PIXELS,
+      PageUp: -page,
+      PageDown: page,
+      Home: -Infinity,
+      End: Infinity,
+    };
     if (event.key in moves) this.#moveBy(moves[event.key], event);
   }
 }

@@ -34,7 +34,7 @@ function listen(address, { onLines, onTask, onState }) {
 
 /** `catchUp` returns the number of lines so far. The stream brings only those after them. */
 export async function follow(taskId, listener) {
-  for (let outcome; outcome !== "ended"; ) {
+  for (let outcome; outcome !== "ended";) {
     if (document.hidden) await untilVisible();
     outcome = await listener.catchUp().then(
       (after) => listen(`${root}api/tasks/${taskId}/events?after=${after}`, listener),

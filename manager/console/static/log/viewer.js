@@ -23,6 +23,7 @@ let isLoaded = false;
 let isDrawDue = false;
 let chosen; // the line that a link, a search or the failure points at
 let drawn = new Map();
+let headerState;
 
 const lines = new Lines(path, drawSoon);
 const outline = new Outline(path);
@@ -58,11 +59,17 @@ function rowFor(seq) {
   const section = outline.sectionOf(seq);
   if (section?.seq === seq) {
     const state = statusOf(section);
-    return [[seq, state, section.folded, section.last > seq, section.next?.seq].join(), () => sectionRow(section, state)];
+    return [
+      [seq, state, section.folded, section.last > seq, section.next?.seq].join(),
+      () => sectionRow(section, state),
+    ];
   }
   const line = lines.get(seq);
   const showsSource = line && section?.step === null && !["agent", "manager"].includes(line.source);
-  return [[seq, Boolean(line), showsSource, search.wanted].join(), () => lineRow(seq, line, search.wanted, showsSource)];
+  return [
+    [seq, Boolean(line), showsSource, search.wanted].join(),
+    () => lineRow(seq, line, search.wanted, showsSource),
+  ];
 }
 
 function draw() {
@@ -84,6 +91,13 @@ function draw() {
   });
   drawn = wanted;
   sheet.style.top = `${scroller.topOf(first)}px`;
+  drawHeader();
+}
+
+function drawHeader() {
+  const state = [lines.total, isFollowing, status, isLoaded].join();
+  if (state === headerState) return;
+  headerState = state;
   panel.style.setProperty("--log-digits", String(lines.total).length);
   part("follow").ariaPressed = String(isFollowing);
   part("follow").hidden = isFinished();
@@ -158,7 +172,10 @@ part("follow").addEventListener("click", () => {
 });
 part("fold").addEventListener("click", () => foldAll(!outline.sections.some((section) => section.folded)));
 for (const name of ["times", "wide"]) {
-  part(name).addEventListener("click", () => (part(name).ariaPressed = String(panel.classList.toggle(`log-with-${name}`))));
+  part(name).addEventListener(
+    "click",
+    () => (part(name).ariaPressed = String(panel.classList.toggle(`log-with-${name}`))),
+  );
 }
 addEventListener("hashchange", revealLinkedLine);
 new ResizeObserver(drawSoon).observe(viewport);
