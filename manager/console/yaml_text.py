@@ -7,10 +7,11 @@ from typing_extensions import TypedDict
 
 from manager.auth.access import Access
 from manager.routes.declare import Routes
+from manager.threads import in_thread
 from shared.errors import UserError
 from shared.models import Document
 from shared.validation import Invalid
-from shared.yamlfile import format_documents, parse_documents
+from shared.yamlfile import MAX_DEPTH, format_documents, parse_documents
 
 routes = Routes("yaml", "/api/yaml")
 
@@ -48,6 +49,11 @@ def parse_yaml(body: Written) -> ParsedView:
 @routes.post("/format", Access.SIGNED_IN, audited=False)
 def format_yaml(body: Parsed) -> WrittenView:
     """Write a mapping as YAML."""
-    if len(body.model_dump_json()) > MAX_CHARACTERS:
-        raise Invalid({"document": f"must have at most {MAX_CHARACTERS:,} characters"})
-    return {"text": format_documents([body.document])}
+    if _depth(body.document) > MAX_DEPTH or len(body.model_dump_json()) > MAX_CHARACTERS:
+        raise Invalid({"document": f"must have at most {MAX_DEPTH} levels and {MAX_CHARACTERS:,} characters"})
+    return {"text": in_thread(lambda: format_documents([body.document]))}
+
+
+def _depth(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return max(map(_depth, inner), default=-1) + 1

@@ -112,7 +112,6 @@ def test_each_kind_of_object_is_added_edited_and_deleted_in_its_dialogs(site, vi
         expect(row).to_have_count(0)
 
 
-@pytest.mark.long
 def test_from_a_new_project_to_a_rollback_and_a_grant(site, visit):
     page, repository, node = visit.page, site.add_repository({"version": "one"}), site.add_runner("node")
     live, gate = site.folder / "srv/current/version", site.gate()
@@ -252,7 +251,6 @@ def test_the_project_form_keeps_what_it_does_not_show_and_shares_it_with_yaml(si
     visit.sees(f"{site.front.url}/api/projects/{project['name']}/badge.svg", "#badge")
 
 
-@pytest.mark.long
 def test_a_long_log_is_followed_across_a_restart_and_can_be_searched_folded_and_linked(site, visit):
     page, gate, report = visit.page, site.gate(), MARKUP.replace("<", "&lt;")
     case = f'<testsuite><testcase name="{report}"><failure message="no"/></testcase></testsuite>'

@@ -1,5 +1,7 @@
 """The API routes that come with the console."""
 
+import json
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -128,6 +130,6 @@ def test_yaml_goes_there_and_back_and_a_mistake_names_its_line(tmp_path):
     }
     for text, problem in {"a: 1\na: 2": "line 2", "- a": "one document", "": "one document"}.items():
         assert problem in manager.request("POST", "yaml/parse", {"text": text}).json["error"]["fields"]["text"]
-    too_long = {"document": {"a": "x" * 300_000}}
-    assert refusal(manager.request("POST", "yaml/format", too_long)) == (400, "invalid_request")
+    for value in ("x" * 300_000, json.loads("[" * 190 + "]" * 190)):
+        assert refusal(manager.request("POST", "yaml/format", {"document": {"a": value}})) == (400, "invalid_request")
     manager.db.close()

@@ -10,6 +10,8 @@ import pytest
 from manager.auth import passwords
 from manager.auth import store as users
 from manager.db.database import DatabaseUnavailable
+from manager.db.session import NOW
+from manager.tasks.automatic import set_paused
 from tests.support.in_process import Manager, block
 from tests.support.people import Person
 
@@ -31,10 +33,18 @@ class Page(HTMLParser):
         return [attributes[attribute] for _, attributes in self.tags if attribute in attributes]
 
 
+def add_troubles(tx):
+    tx.insert("target_record", environment_id=1, target_id=1, pending="1:start", turn=1, updated_at=NOW)
+    tx.update("target_server", 2, host_key="ssh-ed25519 AAAA", offered_host_key="ssh-ed25519 BBBB")
+    tx.insert("sign_in_failure", username=MARKUP, failures=100, last_failure_at=NOW)
+    set_paused(tx, 1, True)
+
+
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
     """An installation with one of everything, and markup wherever a user can write."""
-    manager = Manager(tmp_path_factory.mktemp("full"), "sqlite:///cicd.db")
+    wiki = {"url": "http://127.0.0.1:9", "repo": "team/wiki", "token": "unused"}
+    manager = Manager(tmp_path_factory.mktemp("full"), "sqlite:///cicd.db", patrol={"wiki": wiki})
     agent = manager.add_runner(MARKUP, hostname=MARKUP)
     manager.add_runner(MARKUP, "node")
     manager.call("POST", "credentials", {"name": MARKUP, "type": "password", "value": "x", "username": MARKUP})
@@ -43,11 +53,12 @@ def full(tmp_path_factory):
     manager.call("POST", "resources", {"name": MARKUP, "type": "go", "agents": [{"agentId": MARKUP, "path": MARKUP}]})
     manager.call("POST", "channels", {"name": MARKUP, "type": "slack", "url": "http://127.0.0.1:9/"})
     manager.call("POST", "tokens", {"name": MARKUP})
+    environment = {"name": MARKUP, "targets": [MARKUP, "ssh"], "path": "/srv/a", "start": ":"}
     manager.add_project(
         MARKUP,
         steps=[{"name": MARKUP, "run": MARKUP}],
         parameters=[{"name": "A", "default": MARKUP}, {"name": "B", "default": MARKUP, "choices": [MARKUP]}],
-        environments=[{"name": MARKUP, "targets": [MARKUP, "ssh"], "path": "/srv/a", "start": ":", "approval": True}],
+        environments=[environment | {"approval": True, "auto": {"tags": ["v*"]}}],
         triggers={"cron": [{"schedule": "0 3 * * *"}], "pollSeconds": 60},
         notify=[{"channel": MARKUP}],
         badge=True,
@@ -66,6 +77,9 @@ def full(tmp_path_factory):
     agent.take()
     manager.queue(1)
     manager.queue("hidden-project")
+    manager.call("POST", "projects/1/webhook-secret")
+    manager.request("POST", "hooks/1", {}, headers={"X-GitHub-Event": MARKUP})
+    manager.db.write(add_troubles)
     manager.people = {role: Person(manager, role, role, 1).headers for role in ("viewer", "developer", "maintainer")}
     manager.people["nobody"] = Person(manager, MARKUP).headers
     manager.people["admin"] = {"Authorization": f"Bearer {manager.token}"}
@@ -102,6 +116,7 @@ def test_all_pages_and_dialogs_show_markup_as_text_and_have_nothing_inline(full)
             assert attributes.get("src", "" if tag == "script" else "/").startswith("/"), address
         assert len(page.all("id")) == len(set(page.all("id"))), address
     assert MARKUP in unescape(pages["/tasks/1"].response.text)
+    assert {"/targets?dialog=accept-2", "/users?dialog=unlock-5"} <= pages.keys()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +125,10 @@ def test_all_pages_and_dialogs_show_markup_as_text_and_have_nothing_inline(full)
         ("nobody", set()),
         ("viewer", set()),
         ("developer", {"tasks", "deploy", "retry", "cancel"}),
-        ("maintainer", {"tasks", "deploy", "retry", "cancel", "approve", "reject", "webhook-secret"}),
+        (
+            "maintainer",
+            {"tasks", "deploy", "retry", "cancel", "approve", "reject", "restart", "resume", "webhook-secret"},
+        ),
     ],
 )
 def test_a_role_is_offered_only_what_it_may_do_and_sees_no_other_project(full, role, offered):

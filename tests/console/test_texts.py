@@ -18,7 +18,9 @@ CHINESE = CONSOLE.parent / "language/zh-CN"
 def texts_in_use():
     texts = {*assets.script_texts(), *(text for words in wording.WORDS.values() for text in words.values())}
     for template in CONSOLE.glob("templates/**/*.html"):
-        calls = extract_from_ast(Environment(extensions=["jinja2.ext.do"]).parse(template.read_text()), ["_"], babel_style=False)
+        calls = extract_from_ast(
+            Environment(extensions=["jinja2.ext.do"]).parse(template.read_text()), ["_"], babel_style=False
+        )
         texts |= {strings[0] for _, _, strings in calls}
     for module in CONSOLE.glob("*.py"):
         calls = (node for node in ast.walk(ast.parse(module.read_text())) if isinstance(node, ast.Call))

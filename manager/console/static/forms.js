@@ -7,6 +7,8 @@ import { fill, readChanges } from "./fields.js";
 import { refresh } from "./live.js";
 import { clearProblems, showProblems } from "./problems.js";
 
+const COLOUR_CODES = /\x1b\[[\d;]*m/g; // some tools print their version in bold
+
 export function prepare(form) {
   fill(form, JSON.parse(form.dataset.values));
   if ("auto" in form.dataset) form.requestSubmit();
@@ -39,7 +41,7 @@ async function send(form) {
   const result = form.querySelector("template[data-result]");
   if (result) {
     form.replaceWith(bind(result.content.cloneNode(true), reply));
-    document.querySelector("dialog[open] [data-close].button")?.focus();
+    document.querySelector("dialog[open] footer [data-close]")?.focus();
   } else {
     form.closest("dialog")?.close();
     if (form.dataset.done) toast(form.dataset.done);
@@ -52,7 +54,7 @@ function bind(fragment, values) {
     if (Boolean(valueAt(values, part.dataset.if ?? part.dataset.unless)) !== "if" in part.dataset) part.remove();
   }
   for (const part of fragment.querySelectorAll("[data-text]"))
-    part.textContent = interpolate(part.dataset.text, values);
+    part.textContent = interpolate(part.dataset.text, values).replace(COLOUR_CODES, "");
   for (const part of fragment.querySelectorAll("[data-megabytes]")) {
     part.textContent = `${(values[part.dataset.megabytes] / 2 ** 20).toFixed(1)} MB`;
   }
