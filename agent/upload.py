@@ -8,7 +8,7 @@ from shared.processes import Stopped
 from shared.protocol import Upload
 from shared.runner.client import Refused, Unreachable, retry
 from shared.runner.job import JobContext
-from shared.runner.transfer import BLOCK_BYTES, TransferProgress
+from shared.runner.transfer import TransferProgress, read_blocks
 
 _DAMAGED_ATTEMPTS = 3
 _STORING_SECONDS = 300  # the manager answers only once the file is on its disk
@@ -26,12 +26,10 @@ class _Body:
         return self._packed.size
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._packed.path.open("rb") as file:
-            while block := file.read(BLOCK_BYTES):
-                if self._context.stop.is_set():
-                    raise Stopped
-                yield block
-                self._progress.advance_to(file.tell())
+        for block in self._progress.counting(read_blocks(self._packed.path)):
+            if self._context.stop.is_set():
+                raise Stopped
+            yield block
 
 
 def upload(
@@ -52,4 +50,3 @@ def upload(
             raise
 
     retry(attempt, context.stop)
-    progress.finish()

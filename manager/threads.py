@@ -1,21 +1,34 @@
 """Blocking calls that would otherwise hold every request of the worker."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import gevent
 
 Result = TypeVar("Result")
 
 
-def in_thread(work: Callable[[], Result]) -> Result:
-    def attempt() -> tuple[Result] | Exception:
-        try:
-            return (work(),)
-        except Exception as error:
-            return error  # raised in the thread, gevent would print it too
+class Begun(Generic[Result]):
+    """Work that goes on in a thread while its greenlet does something else."""
 
-    outcome = gevent.get_hub().threadpool.apply(attempt)
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome[0]
+    def __init__(self, work: Callable[[], Result]) -> None:
+        def attempt() -> tuple[Result] | Exception:
+            try:
+                return (work(),)
+            except Exception as error:
+                return error  # raised in the thread, gevent would print it too
+
+        self._outcome: Any = gevent.get_hub().threadpool.spawn(attempt)
+
+    def ready(self) -> bool:
+        return bool(self._outcome.ready())
+
+    def get(self) -> Result:
+        outcome: tuple[Result] | Exception = self._outcome.get()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
+
+
+def in_thread(work: Callable[[], Result]) -> Result:
+    return Begun(work).get()

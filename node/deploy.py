@@ -15,7 +15,7 @@ from shared.protocol import CLOSING_PHASES, Archive, DeployResult, Outcome, Phas
 from shared.runner import downloads
 from shared.runner.job import Ending, Job, JobContext
 from shared.runner.tasklog import TaskLog
-from shared.runner.transfer import TransferProgress
+from shared.runner.transfer import TransferProgress, read_blocks
 
 _FOLDER_PREFIX = "cicd-task-"
 _ABANDONED_SECONDS = 86_400
@@ -58,7 +58,9 @@ class DeployJob(Job):
                 for archive in order.archives or []:
                     self._fetch(archive)
             elif order.phase == "deploy":
-                self._result = lander.stage(self._fetch, self._progress)
+                self._result = lander.stage(
+                    lambda archive, offset: read_blocks(self._fetch(archive), offset), self._progress
+                )
             else:
                 if order.phase == "finish":
                     remove_tree(self._downloads)

@@ -1,6 +1,7 @@
 """A task's deploy, from taking its environment's turn to the last target."""
 
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from agent.deploy.conductor import Conductor
@@ -11,7 +12,7 @@ from shared.protocol import Archive, Deploy, FromRunner
 from shared.runner import downloads
 from shared.runner.client import Refused, retry
 from shared.runner.job import JobContext
-from shared.runner.transfer import TransferProgress
+from shared.runner.transfer import TransferProgress, read_blocks
 
 _DONE = {"deploy": "Deployed to", "rollback": "Rolled back", "restart": "Restarted", "undo": "Went back on"}
 
@@ -38,12 +39,16 @@ def conduct(
         raise
     downloading = threading.Lock()
 
-    def fetch(archive: Archive) -> Path:
+    def source(archive: Archive, offset: int) -> Iterable[bytes]:
+        if archive.seq in packed:
+            return read_blocks(packed[archive.seq], offset)
+        if len(deploy.targets) == 1:
+            return downloads.stream(context, task_id, archive, offset)
         progress = TransferProgress(f"Downloading {archive.name}", archive.size, reporter.log.say)
         with downloading:  # once, however many targets want it
-            return packed.get(archive.seq) or downloads.fetch(context, task_id, archive, scratch, progress)
+            return read_blocks(downloads.fetch(context, task_id, archive, scratch, progress), offset)
 
-    targets = [Target(context, task_id, target, reporter, fetch) for target in deploy.targets]
+    targets = [Target(context, task_id, target, reporter, source) for target in deploy.targets]
     with context.ledger.holding("phase", f"the environment {deploy.environment}", task_id):
         Conductor(deploy, targets, reporter, context.stop).run()
     return f"{_DONE[deploy.action]} {deploy.environment}."

@@ -4,11 +4,12 @@ import io
 import select
 import shlex
 import socket
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from shared.landing.feeder import Feeder
 from shared.protocol import HostKeyReport, HostKeyVerdict, SshHop, Vault
 from shared.runner.client import retry
 from shared.runner.job import Context, Failure, credential_from
@@ -16,6 +17,7 @@ from shared.runner.job import Context, Failure, credential_from
 _CONNECT_SECONDS = 20
 _SILENCE_SECONDS = 60
 _READ_BYTES = 1 << 16
+_PACKET_BYTES = 32_000
 
 
 class SshShell:
@@ -125,8 +127,7 @@ class SshShell:
         try:
             with self._connections[-1].transport.open_session(timeout=_SILENCE_SECONDS) as channel:
                 channel.exec_command(f"exec {shlex.join(command)}")
-                feeder = threading.Thread(target=_feed, args=(channel, stdin), daemon=True)
-                feeder.start()
+                feeder = Feeder(stdin, partial(_send, channel), channel.shutdown_write)
                 while (
                     not (channel.eof_received or channel.closed) or channel.recv_ready() or channel.recv_stderr_ready()
                 ):
@@ -138,10 +139,10 @@ class SshShell:
                     tick()
                 if not channel.eof_received:
                     raise EOFError
-            feeder.join()
         except (paramiko.SSHException, OSError, EOFError):
             self.close()
             raise Failure("ssh_lost", "The SSH connection was lost.") from None
+        feeder.finish()
         return errors.decode(errors="replace")
 
 
@@ -155,16 +156,13 @@ def _transport(*arguments: Any, **options: Any) -> Any:
     return transport
 
 
-def _feed(channel: Any, blocks: Iterable[bytes]) -> None:
-    with suppress(OSError, EOFError):  # the command has ended, and its verdict says why
-        try:
-            for block in blocks:
-                view = memoryview(block)
-                # sendall would copy the rest of the block for each packet.
-                while view and (sent := channel.send(bytes(view[:32_000]))):
-                    view = view[sent:]
-        finally:
-            channel.shutdown_write()
+def _send(channel: Any, block: bytes) -> None:
+    """sendall would copy the rest of the block for each packet."""
+    offset = 0
+    while offset < len(block):
+        if not (sent := channel.send(block[offset : offset + _PACKET_BYTES])):
+            raise EOFError
+        offset += sent
 
 
 def _private_key(text: str) -> Any:

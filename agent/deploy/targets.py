@@ -3,10 +3,10 @@ its task changes nothing. The manager then relays the phase to a node, or hands 
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from agent.deploy.ssh import SshShell
 from agent.reporter import Reporter
+from shared.landing.archives import Source
 from shared.landing.lander import Lander
 from shared.processes import Stopped
 from shared.protocol import SERVICE_PHASES, Archive, DeployTarget, PhaseResult, Relay, RelayPhase, RelayReply, RunDeploy
@@ -27,7 +27,7 @@ class Target:
         task_id: int,
         target: DeployTarget,
         reporter: Reporter,
-        fetch: Callable[[Archive], Path],
+        source: Source,
     ) -> None:
         self.name = target.name
         self.may_have_switched = False
@@ -36,7 +36,7 @@ class Target:
         self._task_id = task_id
         self._target_id = target.id
         self._reporter = reporter
-        self._fetch = fetch
+        self._source = source
         self._shell = SshShell(context)
 
     def close(self) -> None:
@@ -110,7 +110,7 @@ class Target:
 
         try:
             lander = Lander(self._shell, order, log, self._context.stop)
-            result = lander.stage(self._fetch, progress) if order.phase == "deploy" else lander.perform()
+            result = lander.stage(self._source, progress) if order.phase == "deploy" else lander.perform()
         except (Failure, Stopped) as error:
             result = ending_for(error).as_result()
         result.message = log.mask(result.message)

@@ -8,10 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from manager.threads import in_thread
+from manager.threads import Begun, in_thread
 from shared.host import remove_tree
 
 _ABANDONED_SECONDS = 3600
+_SYNC_BYTES = 16 << 20
 
 
 class LocalStore:
@@ -28,7 +29,7 @@ class LocalStore:
         draft = self._incoming / secrets.token_hex(16)
         try:
             with draft.open("wb") as file:
-                file.writelines(blocks)
+                _write_through(file, blocks)
             in_thread(lambda: publish(draft, self._folder / key))
         finally:
             draft.unlink(missing_ok=True)
@@ -48,6 +49,22 @@ class LocalStore:
             with suppress(FileNotFoundError):
                 if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                     draft.unlink()
+
+
+def _write_through(file: IO[bytes], blocks: Iterable[bytes]) -> None:
+    """Has the disk work while the rest arrives, so that little is left for the end, and no commit waits behind it."""
+    syncing: Begun[None] | None = None
+    synced = 0
+    try:
+        for block in blocks:
+            file.write(block)
+            if file.tell() - synced >= _SYNC_BYTES and (syncing is None or syncing.ready()):
+                if syncing is not None:
+                    syncing.get()  # the kernel reports a failed write only once
+                syncing, synced = Begun(lambda: os.fsync(file.fileno())), file.tell()
+    finally:
+        if syncing is not None:
+            syncing.get()
 
 
 def publish(draft: Path, path: Path) -> None:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO
 
 from manager.config import StorageConfig
@@ -11,6 +12,7 @@ from manager.db.session import NOW, Reader, Transaction, columns
 from manager.errors import ApiError, Conflict, NotFound
 from manager.storage.errors import StorageUnavailable
 from manager.tasks.store import Task, get_task
+from manager.threads import Begun
 from manager.web.services import Services
 from shared.protocol import SHA256_HEADER, Upload
 
@@ -60,9 +62,10 @@ def receive(services: Services, task: Task, seq: int, upload: Upload, sha256: st
         nonlocal size
         digest = hashlib.sha256()
         for block in blocks:
-            digest.update(block)
+            hashing = Begun(partial(digest.update, block))
             size += len(block)
             yield block
+            hashing.get()
         if digest.hexdigest() != sha256:
             raise ApiError(
                 400, "checksum_mismatch", f"The {size:,} bytes received do not match {SHA256_HEADER}. Send them again."

@@ -2,17 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Protocol
 
-from isal import igzip
-
+from shared.landing.archives import Source, inflated, is_worth_sending_compressed
 from shared.landing.kit import IMAGE_FOLDER, attempt_tar
 from shared.processes import Stopped
 from shared.protocol import SERVICE_PHASES, Archive, PhaseResult, RunDeploy
 from shared.runner.job import Failure
 from shared.runner.tasklog import TaskLog
-from shared.runner.transfer import BLOCK_BYTES, TransferProgress
+from shared.runner.transfer import TransferProgress, read_ahead
 
 _UNPACK_AND_OPEN = (
     'kit=$(mktemp -d) && trap \'rm -rf "$kit"\' EXIT && tar -x -o -m -f - -C "$kit" && sh "$kit/land.sh" open "$1"'
@@ -42,7 +40,7 @@ class Lander:
         self._stop = stop
         self._aborted = False
 
-    def stage(self, fetch: Callable[[Archive], Path], progress: Callable[[Archive], TransferProgress]) -> PhaseResult:
+    def stage(self, source: Source, progress: Callable[[Archive], TransferProgress]) -> PhaseResult:
         order = self._order
         wanted, known = self._release.landing.secrets, order.vault.credentials
         secrets = {name: known[source].value for name, source in wanted.items() if source in known}
@@ -59,13 +57,7 @@ class Lander:
                 "artifact_missing", "The manager no longer has all of this build's artifacts (`store: false`)."
             )
         for archive in order.archives:
-            place = [f"{archive.seq}-{archive.name[:40]}", archive.to if archive.seq else IMAGE_FOLDER]
-            if self._shell.is_remote:
-                result = self._operate(
-                    "unpack", *place, archive.sha256, stdin=self._sent(fetch(archive), progress(archive))
-                )
-            else:
-                result = self._operate("unpack", *place, stdin=self._inflated(fetch(archive)))
+            result = self._unpack(archive, source, progress)
             if not result.ok:
                 return result
         return self._operate("prepare")
@@ -79,18 +71,20 @@ class Lander:
             self._log.add_secrets(stored.decode(errors="replace").split("\0")[1:])
         return self._operate(_OPERATIONS[self._order.phase])
 
-    def _sent(self, path: Path, progress: TransferProgress) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            while (block := file.read(BLOCK_BYTES)) and not self._stop.is_set():
-                yield block
-                progress.advance_to(file.tell())
-        progress.finish()
+    def _unpack(self, archive: Archive, source: Source, progress: Callable[[Archive], TransferProgress]) -> PhaseResult:
+        place = [f"{archive.seq}-{archive.name[:40]}", archive.to if archive.seq else IMAGE_FOLDER]
+        blocks = self._until_stopped(source(archive, 0))
+        if self._shell.is_remote:
+            blocks = progress(archive).counting(blocks)
+            if is_worth_sending_compressed(archive, source):
+                return self._operate("unpack", *place, archive.sha256, stdin=blocks)
+        return self._operate("unpack", *place, stdin=read_ahead(inflated(blocks)))
 
-    def _inflated(self, path: Path) -> Iterator[bytes]:
-        """Several times faster than the gzip command."""
-        with igzip.open(path) as stream:  # type: ignore[no-untyped-call]
-            while (block := stream.read(BLOCK_BYTES)) and not self._stop.is_set():
-                yield block
+    def _until_stopped(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            if self._stop.is_set():
+                raise Stopped
+            yield block
 
     def _command(self, operation: str, *arguments: str) -> list[str]:
         script = f"{self._path}/.cicd/attempts/{self._release.attempt}/land.sh"

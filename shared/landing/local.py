@@ -5,11 +5,10 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from shared.landing.feeder import Feeder
 from shared.processes import Output, host_environment
-from shared.runner.job import Failure
 
 
 class LocalShell:
@@ -31,24 +30,12 @@ class LocalShell:
             stderr=subprocess.PIPE,
             start_new_session=True,
         ) as process:
+            assert process.stdin
             assert process.stderr
-            damage: list[Exception] = []
-            feeder = threading.Thread(target=_feed, args=(process, stdin, damage))
-            feeder.start()
+            feeder = Feeder(stdin, process.stdin.write, process.stdin.close)
             output = Output(process, write)
             output.follow(threading.Event(), math.inf, tick)
             output.drain()
-            feeder.join()
-            if damage:
-                raise Failure("deploy_failed", f"The archive is damaged ({damage[0]}). Run the build again.")
+            feeder.finish()
             os.set_blocking(process.stderr.fileno(), False)
             return (process.stderr.read() or b"").decode(errors="replace")
-
-
-def _feed(process: "subprocess.Popen[bytes]", blocks: Iterable[bytes], damage: list[Exception]) -> None:
-    assert process.stdin
-    try:
-        with suppress(BrokenPipeError), process.stdin:
-            process.stdin.writelines(blocks)
-    except Exception as error:
-        damage.append(error)

@@ -64,7 +64,7 @@ discard() {
     remove "$root/releases/$1" && remove "$state/releases/$1"
 }
 
-# unpack NAME TO [SHA256]: from standard input, a .tar.gz with that hash, or a tar that the caller has verified.
+# unpack NAME TO [SHA256]: from standard input, a .tar.gz with that hash, or a tar that the caller verifies.
 # Each archive is unpacked apart from the others, so that a link in one cannot lead the files of another
 # out of the release.
 unpack() {
@@ -73,11 +73,11 @@ unpack() {
     if [ -n "${3:-}" ]; then
         must mkfifo "$stage.copy"
         sha256 <"$stage.copy" >"$stage.sum" &
-        complaints=$(tee "$stage.copy" 2>/dev/null | { LC_ALL=C tar -x -z -p -o -f - -C "$stage/$2" 2>&1 && cat >/dev/null; })
+        complaints=$(tee "$stage.copy" 2>/dev/null | extract -z -C "$stage/$2")
         unpacked=$?
         wait
     else
-        complaints=$(LC_ALL=C tar -x -p -o -f - -C "$stage/$2" 2>&1)
+        complaints=$(extract -C "$stage/$2")
         unpacked=$?
     fi
     case $complaints in
@@ -87,6 +87,11 @@ unpack() {
     [ -z "${3:-}" ] || grep -q "^$3" "$stage.sum" || verdict checksum_mismatch "The archive $1 does not match its SHA-256."
     must merge "$stage" "$root/releases/$release"
     remove "$attempt/stage"
+}
+
+# Reads its input to the end, where the hash is checked. GNU tar is faster with larger records; others ignore the variable.
+extract() {
+    LC_ALL=C TAR_OPTIONS='-b 128 -B' tar -x -p -o -f - "$@" 2>&1 && cat >/dev/null
 }
 
 # OpenSSL uses the processor's own instructions, and is up to six times as fast.

@@ -1,46 +1,73 @@
-"""Fetches a task's archives from the manager, each once however many targets need it."""
+"""Fetches a task's archives from the manager. A broken connection resumes where it stopped."""
 
 import hashlib
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
 from shared.processes import Stopped
 from shared.protocol import Archive
 from shared.runner.client import Unreachable, retry
 from shared.runner.job import Failure, JobContext
-from shared.runner.transfer import BLOCK_BYTES, TransferProgress
+from shared.runner.transfer import BLOCK_BYTES, TransferProgress, read_ahead
 
 
 def fetch(context: JobContext, task_id: int, archive: Archive, folder: Path, progress: TransferProgress) -> Path:
-    """The file gets its name only once it is verified. A broken connection resumes where it stopped."""
+    """Once, however many targets need it. The file gets its name only once it is verified."""
     path = folder / f"download-{archive.seq}.tar.gz"
     if path.exists():
         return path
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    digest = hashlib.sha256()
     partial = path.with_suffix(".part")
-    with partial.open("wb") as file:
+    try:
+        with partial.open("wb") as file:
+            file.writelines(progress.counting(stream(context, task_id, archive)))
+        return partial.rename(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
-        def fetch_the_rest() -> None:
-            if file.tell() >= archive.size:
-                return
-            with context.client.download(f"tasks/{task_id}/archives/{archive.seq}", file.tell()) as response:
-                repeated = 0 if response.status_code == 206 else file.tell()  # a proxy may ignore the range
-                for block in response.iter_content(BLOCK_BYTES):
-                    if context.stop.is_set():
-                        raise Stopped
-                    fresh, repeated = block[repeated:], max(0, repeated - len(block))
-                    file.write(fresh)
-                    digest.update(fresh)
-                    progress.advance_to(file.tell())
-            if file.tell() < archive.size:
-                raise Unreachable("The download ended early")
 
-        retry(fetch_the_rest, context.stop)
+def stream(context: JobContext, task_id: int, archive: Archive, offset: int = 0) -> Iterator[bytes]:
+    """The whole archive ends with a `Failure` if it does not match its hash."""
+    blocks = _resuming(context, f"tasks/{task_id}/archives/{archive.seq}", offset, archive.size)
+    return blocks if offset else _verified(read_ahead(blocks), archive)
+
+
+def _verified(blocks: Iterable[bytes], archive: Archive) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(block)
+        yield block
     if digest.hexdigest() != archive.sha256:
-        partial.unlink()
-        raise Failure(
-            "checksum_mismatch", f"The download of {archive.name} does not match its SHA-256. Run the build again."
-        )
-    partial.rename(path)
-    progress.finish()
-    return path
+        message = f"The download of {archive.name} does not match its SHA-256. Run the build again."
+        raise Failure("checksum_mismatch", message)
+
+
+def _resuming(context: JobContext, path: str, offset: int, size: int) -> Iterator[bytes]:
+    connection = _from_one_connection(context, path, offset)
+
+    def next_block() -> bytes:
+        nonlocal connection
+        try:
+            return next(connection)
+        except Unreachable:
+            connection = _from_one_connection(context, path, offset)
+            raise
+
+    try:
+        while offset < size:
+            if context.stop.is_set():
+                raise Stopped
+            block = retry(next_block, context.stop)
+            offset += len(block)
+            yield block
+    finally:
+        connection.close()
+
+
+def _from_one_connection(context: JobContext, path: str, offset: int) -> Generator[bytes, None, None]:
+    with context.client.download(path, offset) as response:
+        repeated = 0 if response.status_code == 206 else offset  # a proxy may ignore the range
+        for block in response.iter_content(BLOCK_BYTES):
+            yield block[repeated:]
+            repeated = max(0, repeated - len(block))
+    raise Unreachable("The download ended early")

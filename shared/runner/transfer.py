@@ -1,13 +1,35 @@
-"""Progress of a file on its way to or from the manager."""
+"""A file on its way to or from the manager, in blocks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from shared.units import MEGABYTE, format_bytes, format_duration
 
 BLOCK_BYTES = MEGABYTE
 REPORT_SECONDS = 1
 LOG_SECONDS = 3
+
+
+def read_blocks(path: Path, offset: int = 0) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        while block := file.read(BLOCK_BYTES):
+            yield block
+
+
+def read_ahead(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Makes each block on another core while the one before it is being used."""
+    source = iter(blocks)
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(next, source, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield block
+    finally:
+        pool.shutdown(wait=False)
 
 
 class TransferProgress:
@@ -24,7 +46,14 @@ class TransferProgress:
         self._report = report
         self._started = self._reported = self._logged = time.monotonic()
 
-    def advance_to(self, done: int) -> None:
+    def counting(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        done = 0
+        for block in blocks:
+            yield block
+            self._advance_to(done := done + len(block))
+        self._finish()
+
+    def _advance_to(self, done: int) -> None:
         now = time.monotonic()
         if now - self._reported < REPORT_SECONDS:
             return
@@ -37,6 +66,6 @@ class TransferProgress:
             self._logged = now
             self._say(message)
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         elapsed = format_duration(time.monotonic() - self._started)
         self._say(f"{self._action}: {format_bytes(self._total)} in {elapsed}")

@@ -19,7 +19,7 @@ from shared.pipeline import Landing
 from shared.protocol import Archive, Release, RunDeploy
 from shared.runner.job import Failure
 from shared.runner.tasklog import TaskLog
-from shared.runner.transfer import TransferProgress
+from shared.runner.transfer import TransferProgress, read_blocks
 from tests.support.parts import require
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +35,9 @@ class Attempt:
         if archive:
             sha256 = sha256 or hashlib.sha256(archive.read_bytes()).hexdigest()
             self._archives = [Archive(seq=1, name="a", to="", size=1, sha256=sha256)]
-        self.staged = self._lander("deploy").stage(lambda _: archive, lambda _: TransferProgress("", 1, print))
+        self.staged = self._lander("deploy").stage(
+            lambda _, offset: read_blocks(archive, offset), lambda _: TransferProgress("", 1, print)
+        )
 
     def _lander(self, phase):
         limits = {"task_id": 1, "max_log_bytes": 1, "keep_alive_seconds": 1, "target": "t"}

@@ -1,0 +1,37 @@
+"""An archive on its way to `tar`."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from isal import igzip_lib
+
+from shared.protocol import Archive
+from shared.runner.job import Failure
+from shared.runner.transfer import BLOCK_BYTES
+
+# An archive's bytes from an offset on. They have been verified, or reading them to the end raises.
+Source = Callable[[Archive, int], Iterable[bytes]]
+
+# Compression that saves less is not worth its time: the gzip command inflates only about 150 MB a second.
+WORTHWHILE_SAVING = 0.1
+
+
+def is_worth_sending_compressed(archive: Archive, source: Source) -> bool:
+    if archive.size < BLOCK_BYTES:
+        return True
+    # gzip ends with the inflated size, modulo 4 GB. A wrong guess about a larger archive costs only time.
+    inflated_size = int.from_bytes(b"".join(source(archive, archive.size - 4)), "little")
+    saving = (inflated_size - archive.size + BLOCK_BYTES) % 2**32 - BLOCK_BYTES
+    return saving > WORTHWHILE_SAVING * archive.size
+
+
+def inflated(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+    try:
+        for block in blocks:
+            yield inflater.decompress(block, 2 * BLOCK_BYTES)
+            while not (inflater.needs_input or inflater.eof):
+                yield inflater.decompress(b"", 2 * BLOCK_BYTES)
+        if not inflater.eof:
+            raise EOFError("it ends early")
+    except (igzip_lib.IsalError, EOFError) as error:  # type: ignore[misc]
+        raise Failure("checksum_mismatch", f"The archive is damaged ({error}). Run the build again.") from None
