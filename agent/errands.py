@@ -5,6 +5,7 @@ from typing import Any
 
 from agent.deploy.ssh import SshShell
 from agent.equipment import Equipment
+from agent.git.command import Git
 from agent.git.keys import report_key
 from agent.probes import probe_tools
 from shared.protocol import CleanWorkspace, Probe, RotateKey
@@ -20,11 +21,19 @@ def probe(equipment: Equipment, command: Probe, context: Context) -> dict[str, A
         return equipment.workspaces.list_folder(command.project_id, command.path)
     if command.kind == "git_probe" and command.remote:
         git = equipment.git(context, command.remote, command.vault, _GIT_PROBE_SECONDS)
-        refs = git.list_remote(command.remote.url, "--heads", "--tags")
-        return {"branches": _refs_under("refs/heads/", refs), "tags": _refs_under("refs/tags/", refs)}
+        return _probe_git(git, command.remote.url, command.ref)
     if command.kind == "ssh":
         return _probe_ssh(command, context)
     return probe_tools(context, equipment.settings)
+
+
+def _probe_git(git: Git, url: str, wanted: str | None) -> dict[str, Any]:
+    head = {}
+    if wanted == "HEAD":
+        wanted = git.list_remote(url, "--symref", "HEAD").get("HEAD", "").removeprefix("ref: ") or wanted
+        head = {"head": wanted.encode(errors="replace").decode()}
+    refs = git.list_remote(url, "--heads", "--tags", *([wanted, f"{wanted}^{{}}"] if wanted else []))
+    return {"branches": _refs_under("refs/heads/", refs), "tags": _refs_under("refs/tags/", refs), **head}
 
 
 def _probe_ssh(command: Probe, context: Context) -> dict[str, Any]:

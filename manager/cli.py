@@ -130,8 +130,10 @@ def restore(file: Path) -> None:
     click.echo(
         f"Restored the backup of {rfc3339(done.taken_at)} into {config.database.url}: {done.rows:,} rows, "
         f"{done.artifacts:,} artifacts. {done.canceled:,} unfinished tasks were canceled. "
-        "What each target runs is unknown until its next deploy, rollback or restart."
+        "What each target runs is unknown until its next deploy, rollback or restart, and automatic deploys are paused."
     )
+    if days := config.agent.task_retention_days:
+        _warn(f"Once started, the manager removes tasks older than {days} days. agent.taskRetentionDays: 0 keeps all.")
     if done.absent:
         _warn(f"{done.absent:,} artifacts are not in the backup. They work only if the configured storage has them.")
     if done.unknown:

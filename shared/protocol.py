@@ -274,6 +274,7 @@ class Probe(Payload):
     kind: Literal["env", "git_probe", "ssh", "ls"]
     hops: list[SshHop] = []
     remote: Remote | None = None
+    ref: str | None = None  # only this one is wanted; for HEAD, the answer's `head` names its branch
     project_id: int | None = None
     path: str = ""
 

@@ -1,6 +1,12 @@
 -- Set by a rollback.
 ALTER TABLE environment ADD COLUMN auto_paused INT NOT NULL DEFAULT 0;
 
+-- The remote's default branch, once it is known.
+ALTER TABLE project ADD COLUMN remote_head VARCHAR(1024);
+
+-- Set for a task that keeps to the rules of `auto`: the number of its build, or of the build that it retries.
+ALTER TABLE task ADD COLUMN auto_number BIGINT;
+
 CREATE TABLE project_hook (
     project_id BIGINT PRIMARY KEY,
     -- Sealed like a credential.
@@ -21,8 +27,9 @@ CREATE TABLE delivery (
     before_id VARCHAR(64),
     commit_id VARCHAR(64),
     subject VARCHAR(255),
-    -- The remote's default branch, and JSON: what a debounced build still needs.
-    head VARCHAR(255),
+    -- It tells where a ref that the project builds has moved to.
+    tracked INT NOT NULL,
+    -- JSON, for a debounced build.
     parameters MEDIUMTEXT NOT NULL,
     decision VARCHAR(16) NOT NULL,
     message TEXT NOT NULL,

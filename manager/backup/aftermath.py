@@ -50,10 +50,12 @@ def _drop_work_in_flight(tx: Transaction) -> None:
     tx.execute("UPDATE agent SET session = NULL")  # a runner that registered after the backup must not look superseded
     tx.execute("UPDATE agent_command SET status = 'expired' WHERE status IN ('pending', 'claimed', 'acked')")
     tx.execute(
-        "UPDATE delivery SET decision = 'skipped', message = ?, due_at = NULL WHERE due_at IS NOT NULL",
+        "UPDATE delivery SET decision = 'refused', message = ?, due_at = NULL"
+        " WHERE due_at IS NOT NULL OR task_id IN (SELECT id FROM task WHERE reason = 'restored')",
         "Not built, because the manager was restored from a backup.",
     )
-    tx.execute("UPDATE project_timer SET command_id = NULL")
+    tx.execute("UPDATE project_timer SET command_id = NULL, seen_commit = NULL")
+    tx.execute("UPDATE environment SET auto_paused = 1")  # a rollback since the backup must not be undone
     tx.execute(
         "UPDATE outbox_message SET status = 'failed', error = ?, finished_at = NOW_MS() WHERE status = 'pending'",
         "Not sent, because the manager was restored from a backup.",

@@ -3,11 +3,10 @@
 import time
 
 from manager.config import AgentConfig
-from manager.credentials.store import CREDENTIALS
 from manager.db.session import Reader
 from manager.deploys import record
 from manager.projects.document import Environment, Placement, ProjectDocument
-from manager.projects.store import load_document
+from manager.projects.store import current_document, get_project, load_document
 from manager.targets.store import Target
 from manager.tasks.artifacts import archives_of, is_whole
 from manager.tasks.store import Task, get_task
@@ -15,6 +14,8 @@ from manager.tasks.variables import task_variables
 from shared.pipeline import Landing
 from shared.protocol import Archive, RelayPhase, Release, RunDeploy
 from shared.units import MEGABYTE
+
+_NO_CREDENTIAL = "0"
 
 
 def compose_order(db: Reader, task: Task, target: Target, phase: RelayPhase, config: AgentConfig) -> RunDeploy:
@@ -39,7 +40,7 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
     document, environment, placement = _snapshot(db, task, target)
     assert placement
     assert task.turn
-    path, keep, secrets_now = str(placement.path or environment.path), environment.keep, environment.secrets
+    path, keep = str(placement.path or environment.path), environment.keep
     entry = record.record_of(db, task.environment_id, target.id)
     live = record.find_deployment(db, entry.deployment_id if entry else None)
     origin = get_task(db, task.origin_id) if task.origin_id else task
@@ -54,11 +55,7 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
         reuse = landed.release_name if landed else None
     landing = Landing.model_construct(**{field: getattr(environment, field) for field in Landing.model_fields})
     landing.env, landing.keep = environment.env | placement.env, keep
-    stored = CREDENTIALS.names(db, {int(source) for source in landing.secrets.values()})
-    landing.secrets = {
-        name: source if int(source) in stored else secrets_now.get(name, source)
-        for name, source in landing.secrets.items()
-    }
+    landing.secrets = _still_granted(db, task, landing.secrets)
     place = {"CICD_ENVIRONMENT": environment.name, "CICD_TARGET": target.name}
     return Release(
         name=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(task.turn))}-build-{task.build_number}",
@@ -73,6 +70,19 @@ def _release(db: Reader, task: Task, target: Target) -> Release:
         landing=landing,
         variables=document.env | landing.env | task_variables(task, document) | place,
     )
+
+
+def _still_granted(db: Reader, task: Task, secrets: dict[str, str]) -> dict[str, str]:
+    """A credential that the project no longer has gives way to the variable's present one, if it has any."""
+    if not secrets:
+        return secrets
+    document = current_document(db, get_project(db, task.project_id))
+    by_environment = {each.name: each.secrets for each in document.environments}
+    granted = {source for each in (document.secrets, *by_environment.values()) for source in each.values()}
+    present = by_environment.get(str(task.environment), {})
+    return {
+        name: source if source in granted else present.get(name, _NO_CREDENTIAL) for name, source in secrets.items()
+    }
 
 
 def _archives(db: Reader, task: Task) -> list[Archive] | None:

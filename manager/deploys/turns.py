@@ -22,7 +22,7 @@ def take_turn(tx: Transaction, agent: Runner, task_id: int) -> None:
             "deploy_superseded",
             f"Not deployed, because {task.environment} was rolled back after this build was requested.",
         )
-    if task.is_automatic and (number := newer_build_live(tx, task.environment_id, task.build_number)):
+    if task.auto_number and (number := newer_build_live(tx, task.environment_id, task.auto_number)):
         raise Conflict("deploy_superseded", f"Not deployed, because {task.environment} runs the later build #{number}.")
     busy = Unavailable("environment_busy", f"Another task is deploying to {task.environment}.")
     queued = tx.column(

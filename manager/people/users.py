@@ -94,7 +94,7 @@ def get_user(reference: str) -> UserView:
 
 @routes.put("/users/<reference>", Access.ADMIN, read_only=("id", "createdAt"))
 def change_user(reference: str, body: UserChanges) -> UserView:
-    """Change fields of a user. A new password, or disabling, ends the user's sign-ins."""
+    """Change fields of a user. A new password ends the user's sign-ins. Disabling also deletes their API tokens."""
     return change(_change, reference, body, body.password and passwords.hash_password(body.password))
 
 
@@ -106,6 +106,8 @@ def _change(tx: Transaction, reference: str, changes: UserChanges, password_hash
         raise Invalid({"locked": "can only be set to false; to keep someone out, set `enabled` to false"})
     if password_hash or changes.enabled is False:  # so that enabling does not bring old sign-ins back
         store.end_sign_ins(tx, user.id, password_hash)
+    if changes.enabled is False:
+        tx.execute("DELETE FROM api_token WHERE user_id = ?", user.id)
     if password_hash or changes.locked is False:
         lockout.unlock(tx, user.username)
     try:

@@ -1,5 +1,7 @@
 """Saving, deleting and showing projects."""
 
+from collections.abc import Iterator
+from itertools import islice, zip_longest
 from typing import Any
 
 from manager.db.references import name_taken
@@ -39,7 +41,9 @@ def save_project(tx: Transaction, reference: str | None, written: ProjectDocumen
     if project and store.current_document(tx, project).to_json() == fields:
         return project
     revision = project.revision + 1 if project else 1
-    values = {"name": document.name, "revision": revision, "updated_at": NOW}
+    values: dict[str, Any] = {"name": document.name, "revision": revision, "updated_at": NOW}
+    if project and store.current_document(tx, project).git.url != document.git.url:
+        values["remote_head"] = None
     try:
         if project:
             tx.update("project", project.id, **values)
@@ -69,6 +73,21 @@ def _check_placements(db: Reader, document: ProjectDocument) -> None:
                 raise Invalid({field: f"{path} on its host is already the path of {owner}; give each its own"})
             seen.add(target.id)
             owners[host, path] = f"{environment.name} on {target.name}"
+
+
+def changed_keys(db: Reader, before: Project, after: Project) -> list[str]:
+    def differing(old: Any, new: Any, path: str) -> Iterator[str]:
+        if isinstance(old, dict) and isinstance(new, dict):
+            for key in old | new:
+                yield from differing(old.get(key), new.get(key), f"{path}.{key}")
+        elif isinstance(old, list) and isinstance(new, list):
+            for index, pair in enumerate(zip_longest(old, new)):
+                yield from differing(pair[0], pair[1], f"{path}[{index}]")
+        elif old != new:
+            yield path.removeprefix(".")
+
+    old, new = (store.current_document(db, project).to_json() for project in (before, after))
+    return list(islice(differing(old, new, ""), 50))
 
 
 def delete_project(tx: Transaction, reference: str) -> Project:

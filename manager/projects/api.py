@@ -8,7 +8,7 @@ from manager.db.session import Reader, Transaction
 from manager.projects import admin, store
 from manager.projects.admin import READ_ONLY, ProjectView
 from manager.projects.document import ProjectDocument
-from manager.routes.changes import change, rehearse
+from manager.routes.changes import change, note_for_audit, rehearse
 from manager.routes.declare import Listing, Routes, listing
 from manager.web.inputs import Page
 from manager.web.replies import reply
@@ -70,6 +70,10 @@ def _save(reference: str | None, document: ProjectDocument, how: Saving) -> dict
     is_admin = bool(current_user().admin)
 
     def save(tx: Transaction) -> dict[str, Any]:
-        return admin.describe_project(tx, admin.save_project(tx, reference, document, is_admin), how.defaults)
+        before = store.get_project(tx, reference, lock=True) if reference else None
+        project = admin.save_project(tx, reference, document, is_admin)
+        if before:
+            note_for_audit(changed=admin.changed_keys(tx, before, project))
+        return admin.describe_project(tx, project, how.defaults)
 
     return rehearse(save) if how.dry_run else change(save)

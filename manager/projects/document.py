@@ -2,13 +2,14 @@
 
 import operator
 import posixpath
+import time
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from manager.projects.git import GitSource, RefFilter
 from manager.projects.telling import CommitStatus, Notify
-from manager.projects.triggers import Triggers
+from manager.projects.triggers import NEVER, Triggers
 from shared.models import Document, Line, Name, Reference, Text, VariableName, Variables
 from shared.pipeline import Landing, Pattern, Pipeline, Secrets, check_unique_names
 from shared.validation import Invalid, suggest
@@ -112,6 +113,9 @@ class ProjectDocument(Pipeline):
                 raise Invalid(
                     {f"environments[{index}]": "has nothing to deploy; add `artifacts` to the project, or a hook"}
                 )
+        for index, cron in enumerate(self.triggers.cron):
+            if cron.next_after(int(time.time() * 1000)) == NEVER:
+                raise Invalid({f"triggers.cron[{index}].schedule": f"names a time that never comes in {cron.timezone}"})
         for index, parameter in enumerate(self.parameters):
             if parameter.name in self.secrets:
                 raise Invalid({f"parameters[{index}].name": "is also the name of a secret; choose another"})
@@ -120,7 +124,7 @@ class ProjectDocument(Pipeline):
                     {f"parameters[{index}].default": "is required, since `triggers` builds with no one to ask"}
                 )
 
-    def trusts(self, ref: str | None, head: str | None = None) -> bool:
+    def trusts(self, ref: str | None, head: str | None) -> bool:
         """`ref` is a full name, or None for the remote's HEAD. `head` is the branch that HEAD is known to be."""
         if self.git.trusted is not None:
             return self.git.trusted.matches(ref)

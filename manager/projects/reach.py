@@ -21,6 +21,7 @@ def check_no_wider(before: ProjectDocument, after: ProjectDocument) -> None:
 
 def _reach(document: ProjectDocument) -> Iterator[tuple[str, str, tuple[object, ...]]]:
     git = document.git
+    yield "name", "rename a project, since `cicd apply` goes by the name", ("name", document.name)
     yield "git.url", "change the repository", ("url", git.url)
     yield "git.keyScope", "change the key", ("key", git.key_scope)
     if git.credential:

@@ -18,6 +18,7 @@ class Project:
     last_task_number: int
     created_at: int
     updated_at: int
+    remote_head: str | None
 
 
 _SELECT = f"SELECT {columns(Project)} FROM project WHERE name IS NOT NULL"
@@ -58,6 +59,11 @@ def add_revision(tx: Transaction, project_id: int, revision: int, document: Proj
         revision=revision,
         document=document.model_dump_json(exclude_none=True),
     )
+
+
+def note_remote_head(tx: Transaction, project_id: int, ref: str) -> None:
+    if tx.value("SELECT remote_head FROM project WHERE id = ?", project_id) != ref:
+        tx.update("project", project_id, remote_head=ref[:1024])
 
 
 def links_of(db: Reader, project_id: int) -> set[tuple[str, int]]:

@@ -11,6 +11,8 @@ from manager.projects.git import GitRef, Patterns, RefFilter
 from shared.models import Document, Word
 from shared.validation import suggest
 
+NEVER = 253_402_300_799_000  # the last second of the year 9999
+
 
 class Webhook(RefFilter):
     paths: Patterns = []
@@ -24,15 +26,12 @@ class Webhook(RefFilter):
 
 
 def _check_schedule(schedule: str) -> str:
-    advice = "must have five fields (minute, hour, day, month, weekday), such as '0 3 * * *'"
     if len(schedule.split()) != 5:
-        raise ValueError(advice)
+        raise ValueError("must have five fields (minute, hour, day, month, weekday), such as '0 3 * * *'")
     try:
-        next(CronSim(schedule, datetime.now()))
+        CronSim(schedule, datetime.now())
     except (CronSimError, ValueError) as error:
-        raise ValueError(f"{advice}: {error}") from None
-    except StopIteration:
-        raise ValueError("names a time that never comes") from None
+        raise ValueError(f"is not a schedule that can come: {str(error).lower()}") from None
     return schedule
 
 
@@ -55,7 +54,7 @@ class Cron(Document):
         """When clocks change, a fixed time of day still comes exactly once."""
         start = datetime.fromtimestamp(milliseconds // 1000, ZoneInfo(self.timezone))
         times = (int(time.timestamp() * 1000) for time in CronSim(self.schedule, start))
-        return next(time for time in times if time > milliseconds)
+        return next((time for time in times if time > milliseconds), NEVER)
 
 
 class Triggers(Document):

@@ -59,10 +59,23 @@ def change(
         known = result if isinstance(result, dict) else getattr(result, "__dict__", {})
         identity = {key: known[key] for key in _IDENTITY if known.get(key)}
         project_id = identity["id"] if subject == "projects" else entry.project_id
-        audit.record(tx, caller, request.remote_addr, entry.action, subject, entry.details | identity, project_id)
+        audit.record(
+            tx,
+            caller,
+            request.remote_addr,
+            entry.action,
+            subject,
+            entry.details | identity | g.get("audit_notes", {}),
+            project_id,
+        )
         return result
 
     return services().db.write(audited)
+
+
+def note_for_audit(**details: Any) -> None:
+    """From within a change, for what the request's own fields do not say."""
+    g.audit_notes = details
 
 
 class _Rehearsed(Exception):

@@ -20,11 +20,12 @@ def own_environment(db: Reader, project_id: int, document: ProjectDocument, ref:
     return next((environment for environment in candidates if not is_paused(db, project_id, environment.name)), None)
 
 
-def newer_build_live(db: Reader, environment_id: int | None, build_number: int) -> int | None:
-    """The number of a later build that one of the environment's targets runs."""
+def newer_build_live(db: Reader, environment_id: int | None, auto_number: int) -> int | None:
+    """The number of a later build that one of the environment's targets runs. A retry is as late as its original."""
     sql = (
         "SELECT MAX(number) FROM target_record JOIN deployment ON deployment.id = deployment_id"
-        " JOIN task ON task.id = deployment.build_id WHERE target_record.environment_id = ? AND number > ?"
+        " JOIN task ON task.id = deployment.build_id WHERE target_record.environment_id = ?"
+        " AND COALESCE(auto_number, number) > ?"
     )
-    number: int | None = db.value(sql, environment_id, build_number)
+    number: int | None = db.value(sql, environment_id, auto_number)
     return number

@@ -20,6 +20,7 @@ from shared.validation import Invalid, suggest
 class Trigger:
     kind: str
     by: str | None
+    auto_number: int | None = None  # of the triggered build that the task retries or lands
 
 
 def check_queue_limit(tx: Transaction, project: Project, limit: int) -> None:
@@ -33,8 +34,9 @@ def create_task(tx: Transaction, project: Project, trigger: Trigger, **values: A
     """The caller holds the project's row lock, which orders its task numbers."""
     number = project.last_task_number + 1
     tx.update("project", project.id, last_task_number=number)
-    defaults = {"revision": project.revision, "build_number": number, "status": "queued"}
+    defaults: dict[str, Any] = {"revision": project.revision, "build_number": number, "status": "queued"}
     defaults |= dict.fromkeys(("steps", "targets", "target_ids"), "[]")
+    defaults["auto_number"] = trigger.auto_number or (number if trigger.kind in ("webhook", "cron", "poll") else None)
     origin = {"project_id": project.id, "number": number, "trigger_kind": trigger.kind, "triggered_by": trigger.by}
     task_id = tx.insert("task", created_at=NOW, **origin, **defaults | values)
     tx.update("task", task_id, queue_seq=task_id)  # ids never repeat

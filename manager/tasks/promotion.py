@@ -78,24 +78,43 @@ def _request_deploy(tx: Transaction, build: Task, name: str) -> str:
     try:
         if build.superseded and name == build.environment:
             raise Conflict("superseded", "A rollback came after this build was requested.")
-        if build.is_automatic:
-            _check_automatic(tx, build, name)
-        deploy = promote(tx, build.id, name, None, Trigger(build.trigger_kind, build.triggered_by), None)
+        if build.auto_number:
+            _check_automatic(tx, build.project_id, name, build.auto_number)
+        deploy = promote(
+            tx, build.id, name, None, Trigger(build.trigger_kind, build.triggered_by, build.auto_number), None
+        )
     except (ApiError, Invalid) as refusal:
         return f"It will not be deployed to {name}: {refusal}"
     approval = f", which needs `cicd approve {deploy.id}`" if deploy.status == "waiting" else ""
     return f"Its deploy to {name} is task {deploy.id}{approval}."
 
 
-def _check_automatic(tx: Transaction, build: Task, name: str) -> None:
-    get_project(tx, build.project_id, lock=True)  # a rollback holds it too
-    if is_paused(tx, build.project_id, name):
-        raise Conflict("auto_paused", "A rollback has paused automatic deploys. Resume them, or deploy by hand.")
-    environment_id = find_environment_id(tx, build.project_id, name)
+def _check_automatic(tx: Transaction, project_id: int, name: str, auto_number: int) -> None:
+    get_project(tx, project_id, lock=True)  # a rollback holds it too
+    if is_paused(tx, project_id, name):
+        raise Conflict("auto_paused", "Automatic deploys there are paused. Resume them, or deploy by hand.")
+    environment_id = find_environment_id(tx, project_id, name)
     requested = store.unfinished_in_environment(tx, environment_id) if environment_id else []
-    newer = [task.build_number for task in requested if task.kind == "deploy" and task.build_number > build.number]
-    if number := max(newer, default=None) or newer_build_live(tx, environment_id, build.number):
+    newer = [
+        task for task in requested if task.kind == "deploy" and (task.auto_number or task.build_number) > auto_number
+    ]
+    if number := newer[-1].build_number if newer else newer_build_live(tx, environment_id, auto_number):
         raise Conflict("superseded", f"The later build #{number} is there already, or on its way.")
+
+
+def _check_still_placed(db: Reader, task: Task) -> None:
+    """A request can wait for months, and an admin may have taken a target from the project meanwhile."""
+
+    def places(revision: int) -> set[tuple[str, str | None]]:
+        named = (
+            each for each in load_document(db, task.project_id, revision).environments if each.name == task.environment
+        )
+        return {(placement.target, placement.path or each.path) for each in named for placement in each.targets}
+
+    wanted = {place for place in places(task.revision) if int(place[0]) in json.loads(task.target_ids)}
+    if not wanted <= places(get_project(db, task.project_id).revision):
+        message = f"The targets or paths of {task.environment} have changed since this was requested. Deploy again."
+        raise Conflict("environment_changed", message)
 
 
 def decide(tx: Transaction, task_id: int, approved: bool, username: str) -> Task:
@@ -103,6 +122,7 @@ def decide(tx: Transaction, task_id: int, approved: bool, username: str) -> Task
     if task.status != "waiting":
         raise Conflict("not_waiting", f"Task {task.id} is {task.status}, not waiting for approval.")
     if approved:
+        _check_still_placed(tx, task)
         lifecycle.approve(tx, task, username)
     else:
         lifecycle.end_without_agent(tx, task, "canceled", "rejected", f"Rejected by {username}.")

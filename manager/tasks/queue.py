@@ -33,19 +33,18 @@ def enqueue_build(
     project = get_project(tx, reference, lock=True)
     document = current_document(tx, project)
     ref = request.ref or document.git.default_ref
-    ref, trusted = _trust_by_ref(document, ref) if request.trust_by_ref else (ref, True)
+    ref, trusted = _trust_by_ref(project, document, ref) if request.trust_by_ref else (ref, True)
     if request.environment and document.environment(request.environment) and not trusted:
         raise Forbidden("untrusted", f"{ref or 'HEAD'} is not in git.trusted, so it cannot be deployed.")
     return _create_build(tx, project, document, request.model_copy(update={"ref": ref}), trusted, trigger, queue_limit)
 
 
 def enqueue_triggered(
-    tx: Transaction, project_id: int, request: BuildRequest, head: str | None, trigger: Trigger, queue_limit: int
+    tx: Transaction, project_id: int, request: BuildRequest, trigger: Trigger, queue_limit: int
 ) -> Task:
-    """`head` is the remote's default branch, if that is known."""
     project = get_project(tx, project_id, lock=True)
     document = current_document(tx, project)
-    ref, trusted = _trust_by_ref(document, request.ref or document.git.default_ref, head)
+    ref, trusted = _trust_by_ref(project, document, request.ref or document.git.default_ref)
     environment = own_environment(tx, project.id, document, ref) if trusted else None
     request = request.model_copy(update={"ref": ref, "environment": environment and environment.name})
     return _create_build(tx, project, document, request, trusted, trigger, queue_limit)
@@ -84,7 +83,7 @@ def _create_build(
 
 
 def retry_build(tx: Transaction, task: Task, username: str, is_maintainer: bool, queue_limit: int) -> Task:
-    """The same commit and parameters, on the project as it is now."""
+    """The same commit and parameters, on the project as it is now. A triggered build stays one."""
     project = get_project(tx, task.project_id)
     declared = {parameter.name for parameter in current_document(tx, project).parameters}
     request = BuildRequest.model_construct(
@@ -95,10 +94,11 @@ def retry_build(tx: Transaction, task: Task, username: str, is_maintainer: bool,
         priority=task.priority if is_maintainer else 0,
         trust_by_ref=not (task.trusted and is_maintainer),
     )
-    return enqueue_build(tx, task.project_id, request, Trigger("retry", username), queue_limit)
+    enqueue = enqueue_triggered if task.is_automatic else enqueue_build
+    return enqueue(tx, task.project_id, request, Trigger("retry", username, task.auto_number), queue_limit)
 
 
-def _trust_by_ref(document: ProjectDocument, ref: str | None, head: str | None = None) -> tuple[str | None, bool]:
+def _trust_by_ref(project: Project, document: ProjectDocument, ref: str | None) -> tuple[str | None, bool]:
     # The agent would let a bare name fall back to a tag, which must not inherit the branch's trust.
     pinned = ref and full_ref(ref)
-    return (pinned, True) if document.trusts(pinned, head) else (ref, False)
+    return (pinned, True) if document.trusts(pinned, project.remote_head) else (ref, False)

@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from manager.db.session import Transaction
 from manager.db.wakeups import task_topic
 from manager.errors import Forbidden
+from manager.projects.store import note_remote_head
 from manager.runners import commands
 from manager.runners.store import Runner
 from manager.tasks import cases, lifecycle, logs
@@ -76,6 +77,8 @@ def _apply(tx: Transaction, task: Task, changes: dict[str, Any], result: Status 
     if checked_out := {column: changes.pop(column) for column in ("ref", "commit_id") if column in changes}:
         tx.update("task", task.id, **checked_out)
         announce_commit(tx, task)
+        if task.ref is None and "ref" in checked_out:
+            note_remote_head(tx, task.project_id, checked_out["ref"])
     if result and result.outcome:
         changes.pop("message", None)
         lifecycle.finish(tx, task, result.outcome, result.reason, result.message, **changes)

@@ -53,6 +53,7 @@ class Task:
     created_at: int
     started_at: int | None
     finished_at: int | None
+    auto_number: int | None
 
     @property
     def is_finished(self) -> bool:
@@ -60,7 +61,7 @@ class Task:
 
     @property
     def is_automatic(self) -> bool:
-        return self.trigger_kind in ("webhook", "cron", "poll")
+        return self.auto_number is not None
 
 
 _SELECT = f"SELECT {columns(Task)} FROM task"

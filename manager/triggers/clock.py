@@ -3,13 +3,16 @@
 Each is done in one transaction with the row that says it is due, so it happens once whoever leads.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import gevent
 
 from manager.config import AgentConfig
 from manager.db.dialect import LockTimeout
 from manager.db.session import Reader, Transaction
+from manager.errors import NotFound
 from manager.projects.store import current_document, get_project
 from manager.projects.timers import POLL, SELECT_TIMERS, Timer, schedules
 from manager.projects.triggers import Cron
@@ -28,13 +31,20 @@ def run_due_triggers(leader: Services) -> bool:
     """Returns whether more may be due."""
     config = leader.config.agent
     debounced, timers = leader.db.read(lambda db: (deliveries.debounced_and_due(db), _due_timers(db, config)))
-    for delivery in debounced:
-        with suppress(LockTimeout):
-            hook_lock(leader.db, delivery.project_id).write(end_debounce, delivery.id, config.queue_limit)
-    for timer in timers:
-        with suppress(LockTimeout):
-            hook_lock(leader.db, timer.project_id).write(_run_timer, timer, config)
-    return bool(timers or debounced)
+    done = [
+        _attempt(leader, each.project_id, partial(end_debounce, delivery_id=each.id, queue_limit=config.queue_limit))
+        for each in debounced
+    ]
+    done += [_attempt(leader, each.project_id, partial(_run_timer, timer=each, config=config)) for each in timers]
+    return any(done)
+
+
+def _attempt(leader: Services, project_id: int, work: Callable[[Transaction], None]) -> bool:
+    """One project's trouble holds up no other. What it has due stays due."""
+    with suppress(LockTimeout, NotFound):
+        hook_lock(leader.db, project_id).write(work)
+        return True
+    return False
 
 
 def _due_timers(db: Reader, config: AgentConfig) -> list[Timer]:
@@ -76,7 +86,7 @@ def _fire(tx: Transaction, timer: Timer, cron: Cron, queue_limit: int) -> None:
         verdict = Verdict("skipped", f"Its last build, #{last.number}, has not begun yet.")
     else:
         verdict = start_build(tx, origin, event, queue_limit)
-    deliveries.record(tx, origin, event, verdict.decision, verdict.message, task_id=verdict.task_id)
+    deliveries.record(tx, origin, event, **vars(verdict))
     tx.update("project_timer", timer.id, due_at=cron.next_after(tx.now()), task_id=verdict.task_id or timer.task_id)
 
 

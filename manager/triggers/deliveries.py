@@ -23,8 +23,9 @@ Decision = Literal[
 _KEPT = 1000
 _KEPT_REJECTED = 100
 # These stand. After any other decision, the same delivery is judged afresh when it is sent again.
-_TAKEN = "decision IN ('queued', 'debounced', 'superseded', 'skipped')"
-_MOVED_THE_REF = f"({_TAKEN} OR decision = 'deleted') AND source NOT IN ('cron', 'generic')"
+TAKEN = ("queued", "debounced", "superseded", "skipped")
+_TAKEN = f"decision IN {TAKEN}"
+_REMEMBERED = 200  # moves of one ref
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,6 @@ class Delivery:
     before_id: str | None
     commit_id: str | None
     subject: str | None
-    head: str | None
     parameters: str
     decision: Decision
     message: str
@@ -63,6 +63,10 @@ def record(tx: Transaction, /, origin: Origin, event: Event, decision: Decision,
     def clipped(text: str | None, length: int) -> str | None:
         return text[:length] if text else None
 
+    tracked = event.moves_ref
+    if tracked and decision == "duplicate":  # only the first time, or repeats would crowd out what is remembered
+        moves = moves_of(tx, origin.project_id, event.ref)
+        tracked = all((move.before_id, move.commit_id) != (event.before, event.commit) for move in moves)
     delivery_id = tx.insert(
         "delivery",
         project_id=origin.project_id,
@@ -74,7 +78,7 @@ def record(tx: Transaction, /, origin: Origin, event: Event, decision: Decision,
         before_id=event.before,
         commit_id=event.commit,
         subject=clipped(event.message.partition("\n")[0], 255),
-        head=clipped(event.head, 255),
+        tracked=tracked,
         parameters=json.dumps(event.parameters if decision == "debounced" else {}),
         decision=decision,
         message=message[:2000],
@@ -95,31 +99,15 @@ def page(db: Reader, project_id: int, limit: int, offset: int) -> tuple[list[Del
     return db.records(Delivery, sql, project_id, limit, offset), total
 
 
-def why_not_new(db: Reader, origin: Origin, event: Event) -> str | None:
-    """Hosts repeat a push under a new id, and deliver out of order. A ref may also really return to a commit."""
-    own = f"{_SELECT} WHERE project_id = {origin.project_id:d} AND"
-    if same := db.record(Delivery, f"{own} delivery_id = ? AND {_TAKEN} LIMIT 1", origin.delivery_id):
-        return f"It repeats delivery {same.id}."
-    on_ref = f"{own} ref = ? AND {_MOVED_THE_REF}"
-    last = db.record(Delivery, f"{on_ref} ORDER BY id DESC LIMIT 1", event.ref)
-    if not last or event.kind == "call" or not event.commit:
-        return None
-    if last.commit_id == event.commit:
-        return f"It repeats delivery {last.id}."
-    if last.commit_id == event.before or origin.source == "poll" or not event.before:
-        return None
-    if same := db.record(
-        Delivery, f"{on_ref} AND before_id = ? AND commit_id = ?", event.ref, event.before, event.commit
-    ):
-        return f"It repeats delivery {same.id}."
-    return f"It came late: delivery {last.id} has the push after it." if last.before_id == event.commit else None
+def with_senders_id(db: Reader, origin: Origin) -> Delivery | None:
+    sql = f"{_SELECT} WHERE project_id = ? AND delivery_id = ? AND {_TAKEN} LIMIT 1"
+    return db.record(Delivery, sql, origin.project_id, origin.delivery_id)
 
 
-def was_ignored(db: Reader, project_id: int, ref: str, commit: str) -> bool:
-    """Whether a webhook's last word on the ref was this commit, and that it is not to be built."""
-    sql = f"{_SELECT} WHERE project_id = ? AND ref = ? AND source != 'cron' ORDER BY id DESC LIMIT 1"
-    last = db.record(Delivery, sql, project_id, ref)
-    return bool(last and last.commit_id == commit and last.decision == "ignored")
+def moves_of(db: Reader, project_id: int, ref: str | None) -> list[Delivery]:
+    """Newest first."""
+    sql = f"{_SELECT} WHERE project_id = ? AND ref = ? AND tracked = 1 ORDER BY id DESC LIMIT ?"
+    return db.records(Delivery, sql, project_id, ref, _REMEMBERED)
 
 
 def count_taken_in_last_minute(db: Reader, project_id: int) -> int:
@@ -135,13 +123,17 @@ def _count_in_last_minute(db: Reader, project_id: int, condition: str) -> int:
     return int(db.value(sql, project_id))
 
 
-def supersede_debounced(tx: Transaction, project_id: int, ref: str | None, why: str) -> None:
-    tx.execute(
-        "UPDATE delivery SET decision = 'superseded', message = ?, due_at = NULL"
-        " WHERE due_at IS NOT NULL AND project_id = ? AND COALESCE(ref, '') = ?",
-        why,
-        project_id,
-        ref or "",
+def supersede_debounced(tx: Transaction, project_id: int, ref: str | None, why: str) -> bool:
+    """Returns whether one was waiting."""
+    return (
+        tx.execute(
+            "UPDATE delivery SET decision = 'superseded', message = ?, due_at = NULL"
+            " WHERE due_at IS NOT NULL AND project_id = ? AND COALESCE(ref, '') = ?",
+            why,
+            project_id,
+            ref or "",
+        )
+        > 0
     )
 
 

@@ -29,6 +29,11 @@ class Event:
     changed: set[str] | None = None  # None if that is not known for certain
     parameters: dict[str, str] = field(default_factory=dict)
     why_ignored: str | None = None
+    rewinds: bool = False  # forced, or with no new commit
+
+    @property
+    def moves_ref(self) -> bool:
+        return self.kind in ("push", "pull_request", "deletion")
 
     @property
     def asks_to_skip(self) -> bool:
@@ -97,7 +102,11 @@ class _Push(_Common):
         commit = peeled if isinstance(peeled, str) else self.after
         listed = (self.head_commit, *(self.commits or ()))
         message = next((change.message for change in listed if change and change.id == commit), None)
-        return Event("push", ref, commit, self.before, message or "", changed=self._changed(), **self.origin())
+        facts: dict[str, Any] = {
+            "changed": self._changed(),
+            "rewinds": bool(self.forced or not self.commits),
+        } | self.origin()
+        return Event("push", ref, commit, self.before, message or "", **facts)
 
     def _changed(self) -> set[str] | None:
         commits = self.commits or []

@@ -6,13 +6,15 @@ from typing import Any
 from manager.config import AgentConfig
 from manager.db.session import Reader, Transaction
 from manager.projects.document import ProjectDocument
+from manager.projects.store import note_remote_head
 from manager.projects.timers import Timer
 from manager.resources.fleet import Candidate, Needs, load_fleet
 from manager.runners import commands
 from manager.tasks.store import last_built_commit
 from manager.triggers import deliveries
-from manager.triggers.decide import take_event
+from manager.triggers.decide import LATER_PUSH, apply_policy
 from manager.triggers.deliveries import Origin
+from manager.triggers.order import last_move, why_tip_not_new
 from manager.triggers.payloads import Event
 from shared.protocol import Probe
 
@@ -31,7 +33,9 @@ def begin_poll(tx: Transaction, timer: Timer, document: ProjectDocument, config:
     if not (agent_id := choose_agent(tx, document, config)):
         tx.update("project_timer", timer.id, error=NO_AGENT)
         return
-    probe = Probe(kind="git_probe", remote=document.git.remote(timer.project_id))
+    probe = Probe(
+        kind="git_probe", remote=document.git.remote(timer.project_id), ref=document.git.default_ref or "HEAD"
+    )
     command_id = commands.send(tx, agent_id, None, "probe", probe, [document.git.credential])
     tx.update("project_timer", timer.id, command_id=command_id)
 
@@ -42,12 +46,15 @@ def end_poll(tx: Transaction, timer: Timer, command_id: int, document: ProjectDo
     tx.execute("DELETE FROM agent_command WHERE id = ?", command_id)  # there may be one every few seconds
     ref = document.git.default_ref or answer.get("head")
     tip = _tip_of(str(ref), answer)
-    if not answer.get("ok"):
+    if not (command and answer.get("ok")):
         error = answer.get("message") or f"The agent did not answer in {config.probe_timeout_seconds:g} s."
-    elif not tip:
+    elif not (ref and tip):
         error = f"The repository has no {ref or 'default branch that the agent can name; set git.branch'}."
     else:
-        error = _take_tip(tx, timer, str(ref), tip, document, config.queue_limit)
+        if not document.git.branch:
+            note_remote_head(tx, timer.project_id, ref)
+        event = Event("push", ref, tip, timer.seen_commit or last_built_commit(tx, timer.project_id, ref))
+        error = _take_tip(tx, timer, event, command.created_at, document, config.queue_limit)
     tx.update("project_timer", timer.id, command_id=None, error=error and str(error)[:2000])
 
 
@@ -57,14 +64,21 @@ def _tip_of(ref: str, answer: dict[str, Any]) -> str | None:
     return next(tips, None)
 
 
-def _take_tip(tx: Transaction, timer: Timer, ref: str, tip: str, document: ProjectDocument, limit: int) -> str | None:
+def _take_tip(
+    tx: Transaction, timer: Timer, event: Event, asked_at: int, document: ProjectDocument, queue_limit: int
+) -> str | None:
     """Any other tip counts, also an older one after a force-push. One that cannot be built yet is tried again."""
-    known = timer.seen_commit or last_built_commit(tx, timer.project_id, ref)
-    if tip != known and not deliveries.was_ignored(tx, timer.project_id, ref, tip):
-        event = Event("push", ref, tip, known, head=None if document.git.branch else ref)
-        delivery = take_event(tx, Origin(timer.project_id, "poll", "new tip"), event, limit)
-        if delivery.decision in ("refused", "skipped"):
-            tx.execute("DELETE FROM delivery WHERE id = ?", delivery.id)
-            return delivery.message
-    tx.update("project_timer", timer.id, seen_commit=tip)
+    moves = deliveries.moves_of(tx, timer.project_id, event.ref)
+    position = last_move(moves)
+    if position and position.created_at > asked_at:
+        return None  # a webhook has told of a push that the answer may be older than
+    has_moved = event.commit != event.before or (position and position.commit_id != event.commit)
+    if has_moved and not why_tip_not_new(str(event.commit), moves):
+        origin = Origin(timer.project_id, "poll", "new tip")
+        verdict = apply_policy(tx, origin, event, document, queue_limit)
+        if not verdict.task_id:
+            return verdict.message
+        deliveries.supersede_debounced(tx, timer.project_id, event.ref, LATER_PUSH)
+        deliveries.record(tx, origin, event, **vars(verdict))
+    tx.update("project_timer", timer.id, seen_commit=event.commit)
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from urllib.parse import unquote_to_bytes
 
@@ -15,7 +16,7 @@ from manager.errors import ApiError
 from manager.projects.store import current_document, get_project
 from manager.threads import in_thread
 from manager.triggers import deliveries
-from manager.triggers.decide import hook_lock, take_event, why_unwanted
+from manager.triggers.decide import hook_lock, take_event, why_foreign, why_not_worth_building
 from manager.triggers.deliveries import Delivery, Origin
 from manager.triggers.payloads import Event, read_event
 from manager.triggers.senders import Call, sender_of
@@ -56,7 +57,9 @@ def receive(project_id: int) -> Delivery:
                 )
             event = _read_event(origin, lambda: read_event(sender, call, parse_object(call.payload)))
         webhook = manager.db.read(current_document, project).triggers.webhook
-        if unwanted := in_thread(lambda: why_unwanted(webhook, event)):
+        if foreign := why_foreign(webhook, event):
+            return manager.db.write(deliveries.record, origin, replace(event, kind="other"), "ignored", foreign)
+        if unwanted := in_thread(lambda: why_not_worth_building(webhook, event)):
             return manager.db.write(deliveries.record, origin, event, "ignored", unwanted)
         return hook_lock(manager.db, project.id).write(take_event, origin, event, manager.config.agent.queue_limit)
     except LockTimeout:

@@ -50,7 +50,8 @@ class Lander:
             return opened.model_copy(update={"message": ""}) if opened.ok else opened
         if missing := wanted.keys() - secrets.keys():
             raise Failure(
-                "credential_missing", f"The credential for {min(missing)} has been deleted. Name another in `secrets`."
+                "credential_missing",
+                f"The credential for {min(missing)} is gone from the project. Name another in `secrets`.",
             )
         if order.archives is None:
             raise Failure(

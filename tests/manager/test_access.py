@@ -1,5 +1,7 @@
 """Every route, as every kind of caller."""
 
+import re
+
 import pytest
 
 from tests.support.in_process import Manager, block, refusal
@@ -13,17 +15,27 @@ def collection(name):
     return f"GET,POST /api/{name}\nGET,PUT,DELETE /api/{name}/<reference>\n"
 
 
-# The least that a caller must be. `runner` is a runner's token and nothing else; `hook` is the webhook's secret.
+# The least that a caller must be. `runner` is a runner's token and nothing else; `hook` is the webhook's secret;
+# `form` is the CSRF token of a page.
 TABLE = {
     "anyone": """
-        GET /
+        GET /login
+        GET /assets/<version>/<path:name>
+        GET /api/projects/<project>/badge.svg
         GET /api/health
         GET /api/ready
         GET /api/openapi.json
         POST /api/auth/login
     """,
+    "form": "POST /login\nPOST /logout\nPOST /preferences",
     "hook": "POST /api/hooks/<id:project_id>",
     "user": """
+        GET /
+        GET /account
+        GET /tasks
+        GET /api/overview
+        POST /api/yaml/parse
+        POST /api/yaml/format
         GET /api/auth/me
         POST /api/auth/password
         GET,POST /api/tokens
@@ -32,7 +44,16 @@ TABLE = {
         GET /api/tasks
     """,
     "viewer": """
+        GET /projects/<reference>
+        GET /projects/<reference>/triggers
+        GET /projects/<reference>/members
+        GET /projects/<reference>/settings
+        GET /tasks/<id:task_id>
         GET /api/projects/<project>
+        GET /api/projects/<project>/trend
+        GET /api/projects/<project>/environments/<name>/releases
+        GET /api/tasks/<id:task_id>/logs/search
+        GET /api/tasks/<id:task_id>/logs/sections
         GET /api/projects/<project>/members
         GET /api/projects/<project>/environments
         GET /api/projects/<project>/webhook
@@ -83,6 +104,19 @@ TABLE = {
         GET /api/cluster
         PUT /api/cluster/settings
         GET /api/metrics
+        GET /api/monitor
+        GET /api/monitor/<page>
+        GET /projects/new
+        GET /agents
+        GET /resources
+        GET /targets
+        GET /credentials
+        GET /notifications
+        GET /users
+        GET /audit
+        GET /cluster
+        GET /monitor
+        GET /monitor/<name>
     """,
     "runner": """
         POST /api/agent/register
@@ -93,6 +127,7 @@ TABLE = {
         POST /api/agent/commands/<id:command_id>/result
         POST /api/agent/commands/<id:command_id>/host-key
         POST /api/agent/keys
+        GET,POST /api/agent/patrol
         POST /api/agent/tasks/<id:task_id>/reports
         GET,PUT /api/agent/tasks/<id:task_id>/archives/<id:seq>
         POST /api/agent/tasks/<id:task_id>/turn
@@ -120,7 +155,9 @@ def api(tmp_path):
 def outcome(response):
     if response.status_code == 401 or "/login" in response.headers.get("Location", ""):
         return "unknown"
-    if response.status_code == 404 and ("no project" in response.text or "no task" in response.text):
+    if response.status_code == 404 and re.search(
+        "^/(projects|tasks)/|no project|no task", response.request.path + response.text
+    ):
         return "hidden"
     assert response.status_code < 500, response.text
     return "forbidden" if response.status_code == 403 else "let in"
@@ -129,15 +166,17 @@ def outcome(response):
 def expected(needed, caller, rule):
     if needed == "anyone" or needed == caller:
         return "let in"
+    if needed == "form":
+        return "forbidden"
     if needed in ("runner", "hook") or caller in ("anyone", "runner"):
         return "unknown"
     if LEVELS.index(caller) >= LEVELS.index(needed):
         return "let in"
-    return "hidden" if caller == "user" and rule.arguments & {"project", "task_id"} else "forbidden"
+    return "hidden" if caller == "user" and re.search("projects/<|tasks/<", rule.rule) else "forbidden"
 
 
 def test_every_route_lets_in_whom_the_table_says(api):
-    api.add_project()
+    api.add_project(badge=True)
     api.call("POST", f"tasks/{api.queue()}/cancel")
     token = api.call("POST", "nodes", {"name": "n"})["token"]
     callers = {"anyone": {}, "runner": {"X-Agent-Token": token, "Authorization": f"Bearer {token}"}}
@@ -152,13 +191,16 @@ def test_every_route_lets_in_whom_the_table_says(api):
     for method, pattern in sorted(rules, key=lambda key: key == ("DELETE", "/api/projects/<project>")):
         rule = rules[method, pattern]
         path = rule.build(
-            {name: 1 if name in ("project", "project_id", "task_id") else 999 for name in rule.arguments}
+            {
+                name: 1 if name in ("project", "project_id", "task_id") or pattern.startswith("/projects/") else 999
+                for name in rule.arguments
+            }
         )[1]
         for caller, headers in callers.items():
             found = outcome(api.http.open(path, method=method, headers=headers, data=b"no JSON", buffered=True))
             if found != expected(NEEDED[method, pattern], caller, rule):
                 wrong.append((method, pattern, caller, found))
-    assert wrong == []
+    assert not wrong, wrong
 
 
 def test_a_project_that_is_not_granted_is_in_no_list_and_looks_like_none(manager):
@@ -231,6 +273,7 @@ def shop(api):
 def test_a_maintainer_cannot_widen_what_a_project_reaches(api, shop):
     person = Person(api, "ann", "maintainer")
     attempts = [
+        ("name", {"name": "next"}),
         ("git.url", {"git": GIT | {"url": "https://git.example.com/theirs.git"}}),
         ("git.keyScope", {"git": GIT | {"keyScope": "agent"}}),
         ("git.submodules", {"git": GIT | {"submodules": True}}),

@@ -21,6 +21,7 @@ from manager.credentials.store import reveal
 from manager.db import migrate
 from manager.db.schema import schema_of
 from manager.deploys.retention import apply_retention
+from manager.outbox.alerts import raise_alert
 from shared.errors import SetupError, UserError
 from shared.units import MEGABYTE
 from shared.validation import validate
@@ -146,8 +147,9 @@ def test_work_in_flight_is_dropped_and_no_id_is_given_out_twice(source, database
     first, _ = history.deploy(), history.deploy()
     running, queued = source.queue(), source.queue()
     history.agent.report(command := history.agent.take(), block(1, "begun\n"))
-    message = {"kind": "alert", "event": "e", "lane": "l", "payload": "{}", "due_at": 1, "created_at": 1}
-    source.db.write(lambda tx: tx.insert("outbox_message", status="pending", **message))
+    source.call("POST", "channels", {"name": "ops", "type": "slack", "url": "http://127.0.0.1:9/hook"})
+    source.call("PUT", "cluster/settings", {"alertChannelIds": ["ops"]})
+    source.db.write(raise_alert, "test", "An alert")
     back_up(source.config, tmp_path / "backup")
     history.agent.finish(command, 2)
     forgotten_command, forgotten_task = history.agent.take(), source.queue()

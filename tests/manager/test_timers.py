@@ -63,7 +63,8 @@ def test_an_hourly_schedule_keeps_its_pace_when_clocks_go_back():
     [
         ({"schedule": "* * * * * *"}, "schedule", "five fields"),
         ({"schedule": "61 * * * *"}, "schedule", "minute"),
-        ({"schedule": "0 0 30 2 *"}, "schedule", ""),
+        ({"schedule": "0 0 30 2 *"}, "schedule", "day"),
+        ({"schedule": "* 2 25-31 3 */7", "timezone": "Europe/Berlin"}, "schedule", "never comes"),
         ({"schedule": "* * * * *", "timezone": "Asia/Shanghi"}, "timezone", "did you mean 'Asia/Shanghai'"),
         ({"schedule": "* * * * *", "timezone": "../../etc/passwd"}, "timezone", "not a time zone"),
         ({"schedule": "* * * * *", "timezone": "Asia"}, "timezone", "not a time zone"),
@@ -114,11 +115,14 @@ def test_polling_builds_each_new_tip_once_and_says_why_it_fails(manager):
     assert "No agent" in manager.call("GET", "projects/shop/timers")["poll"]["error"]
     agent = manager.add_runner("a")
 
-    def poll(tip=None, **answer):
+    def poll(tip=None, meanwhile=None, **answer):
         make_due(manager)
         run_due_triggers(manager.services)
         (probe,) = agent.poll()
         agent.ack(probe)
+        if meanwhile:
+            manager.pass_time(1)
+            hook.decide(meanwhile)
         result = {"ok": True, "branches": [{"name": "main", "commit": sha(tip)}] if tip else []} | answer
         agent.post(f"commands/{probe['id']}/result", result=result)
         run_due_triggers(manager.services)
@@ -128,7 +132,11 @@ def test_polling_builds_each_new_tip_once_and_says_why_it_fails(manager):
     assert hook.decide(push("x", "a")) == "duplicate"
     assert [hook.decide(push("a", "c")), poll("c")] == ["queued", None]
     assert [hook.decide(push("c", "d", message="[skip ci]")), poll("d")] == ["ignored", None]
-    assert [task["commit"] for task in hook.tasks()] == list(map(sha, "abac"))
+    poll("g")
+    assert [hook.decide(push(*each)) for each in ("ef", "fg")] == ["duplicate"] * 2
+    poll("g", meanwhile=push("g", "h"))
+    poll("h")
+    assert [task["commit"] for task in hook.tasks()] == list(map(sha, "abacgh"))
     assert poll(ok=False, message="Permission denied.") == "Permission denied."
     assert "has no refs/heads/main" in poll()
 
@@ -164,6 +172,7 @@ class Auto:
         if turn and turn.status_code == 200:
             self.agent.post(f"tasks/{task_id}/relay", targetId=self.target, phase="start", wait=0)
             order = self.node.take()
+            self.last_order = order["payload"]
             release = order["payload"]["release"]
             done = {"ok": True, "phase": "start", "live": release["reuse"] or release["name"]}
             self.node.post("deploy/result", taskId=task_id, commandId=order["id"], **done)
@@ -215,7 +224,7 @@ def test_a_rollback_pauses_auto(manager, way_out):
     auto.work()
     assert auto.work() == (409, "deploy_superseded")
     paused = auto.push("d")
-    assert "paused automatic deploys" in auto.work()["message"]
+    assert "are paused" in auto.work()["message"]
     assert auto.state() == {"staging": (1, True)}
 
     if way_out == "resume":
@@ -226,6 +235,42 @@ def test_a_rollback_pauses_auto(manager, way_out):
     number = auto.push("e")["number"]
     auto.work()
     assert auto.state() == {"staging": (number, False)}
+
+
+def test_a_retry_of_a_triggered_build_keeps_to_the_rules_of_auto(manager):
+    auto = Auto(manager, demo={"auto": {"branches": ["main"]}})
+    old, new = auto.push("a"), auto.push("b")
+    for task in (old, new):
+        manager.call("POST", f"tasks/{task['id']}/cancel")
+    manager.call("POST", f"tasks/{new['id']}/retry")
+    assert [auto.work()["environment"] for _ in range(2)] == ["staging", "demo"]
+
+    manager.call("POST", f"tasks/{old['id']}/retry")
+
+    assert auto.work() == (409, "deploy_superseded")
+    assert auto.state() == {"staging": (3, False), "demo": (3, False)}
+
+
+def test_a_rollback_and_an_old_request_get_nothing_that_was_taken_from_the_project(manager):
+    manager.call("POST", "credentials", {"name": "db", "type": "secret", "value": "v"})
+    auto = Auto(
+        manager, staging={"auto": {"branches": ["main"]}, "secrets": {"DB": "db"}}, production={"approval": True}
+    )
+    for name in "ab":
+        build = auto.push(name)
+        auto.work()
+    waiting = manager.call("POST", f"tasks/{build['id']}/deploy", {"environment": "production"})
+    project = auto.hook.project
+    manager.call("PUT", "projects/shop", project | {"environments": [project["environments"][0] | {"secrets": {}}]})
+    assert manager.call("GET", "audit")["items"][0]["details"]["changed"] == [
+        "environments[0].secrets.DB",
+        "environments[1]",
+    ]
+
+    assert refusal(manager.request("POST", f"tasks/{waiting['id']}/approve")) == (409, "environment_changed")
+    manager.call("POST", "projects/shop/environments/staging/rollback")
+    auto.work()
+    assert "vault" not in auto.last_order
 
 
 def test_an_automatic_deploy_never_replaces_a_later_build(manager):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import threading
 from collections import Counter
@@ -103,6 +104,36 @@ def test_one_push_under_two_ids_is_one_build_but_a_ref_may_really_return(hook):
     assert {each: hook.decide(push(each[0], each[1])) for each in pushes} == pushes
 
 
+@settings(max_examples=25)
+@given(st.data())
+def test_however_pushes_are_repeated_and_reordered_the_last_build_is_of_the_last_push(api, data):
+    hook = Hook(api, f"p{api.call('GET', 'projects?limit=1')['total']}", git=MAIN)
+    names = [None, *"abcd"]
+    pushes = list(itertools.pairwise(names))
+    # Each is sent once its neighbour has been. Across a gap, nothing in a payload says which is older.
+    sent = [data.draw(st.sampled_from(pushes))]
+    while neighbours := [each for each in pushes if each not in sent and any(set(each) & set(other) for other in sent)]:
+        sent += [*data.draw(st.lists(st.sampled_from(sent), max_size=2)), data.draw(st.sampled_from(neighbours))]
+    for before, after in sent + data.draw(st.permutations(pushes)):
+        hook.decide(push(before, after))
+
+    built = [names[list(map(sha, "abcd")).index(task["commit"]) + 1] for task in hook.tasks()]
+    assert built == sorted(set(built))
+    assert built[-1] == "d"
+
+
+def test_a_force_push_back_is_built_also_after_a_push_that_was_ignored_or_lost(hook):
+    hook = hook()
+    pushes = [
+        push("a", "b"),
+        push("b", "c", message="[skip ci]"),
+        push("c", "a"),
+        push("a", "d"),
+        push("e", "a", forced=True),
+    ]
+    assert [hook.decide(each) for each in pushes] == ["queued", "ignored", "queued", "queued", "queued"]
+
+
 def test_a_deleted_ref_is_recorded_and_builds_again_when_it_comes_back(hook):
     hook = hook()
     created, topic = push(None, "a", "refs/heads/topic"), {"ref": "topic", "ref_type": "branch"}
@@ -188,6 +219,8 @@ def test_with_no_branch_set_the_hosts_default_branch_is_trusted(hook):
         False,
         False,
     ]
+    assert not hook.build(push("b", "c", "refs/heads/x", repository={"default_branch": "x"}))["trusted"]
+    assert hook.build({"ref": "main"}, "generic")["trusted"]
 
 
 def test_skip_and_replace(manager):
@@ -208,18 +241,20 @@ def test_skip_and_replace(manager):
 
 
 def test_debounce_builds_the_last_push_of_each_ref(manager):
-    hook = Hook(manager, triggers={"webhook": {"debounceSeconds": 600}})
+    hook = Hook(manager, triggers={"webhook": {"debounceSeconds": 600, "ratePerMinute": 3}})
     for payload in (push("a", "b"), push("a", "b", "refs/heads/gone"), push("a", "x", "refs/heads/other")):
         assert hook.decide(payload) == "debounced"
+    assert hook.decide(push("x", "y", "refs/heads/other")) == "debounced"  # past the rate, but it adds no build
     manager.pass_time(400)
     hook.decide(push("b", "c"))
     hook.decide(push("b", None, "refs/heads/gone"))
 
-    for built in (["x"], ["x", "c"], ["x", "c"]):
+    for built in (["y"], ["y", "c"], ["y", "c"]):
         manager.pass_time(400)
         run_due_triggers(manager.services)
         assert [task["commit"] for task in hook.tasks()] == list(map(sha, built))
     assert [each["decision"] for each in hook.deliveries()] == [
+        "superseded",
         "superseded",
         "superseded",
         "queued",

@@ -85,7 +85,7 @@ def test_a_push_reaches_staging_a_tag_waits_for_approval_and_a_pull_request_has_
 
 def test_polling_sees_a_new_tip_and_a_force_push_back(shared_site):
     site, repository = shared_site, shared_site.add_repository({"version": "one"})
-    project = site.add_project("cat version", repository=repository, triggers={"pollSeconds": 1})
+    project = site.add_project("cat version", repository=repository, git={"branch": None}, triggers={"pollSeconds": 1})
     first = site.wait(nth_task(site, project, 1))
     repository.commit({"version": "two"})
     second = site.wait(nth_task(site, project, 2))
