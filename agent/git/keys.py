@@ -1,14 +1,13 @@
 """The agent's SSH keys for Git. A private key never leaves this host."""
 
 import socket
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
-
 from agent.config import AgentSettings
+from shared.host import PACKAGE_ROOT
 from shared.models import Message
 from shared.private import write_private_file
 from shared.protocol import KeyReport, PublicKey
@@ -27,6 +26,7 @@ class KeyRing:
         self._root = settings.git_key_root
         self._algorithm = settings.git_key_type
         self._lock = threading.RLock()
+        self._public_lines: dict[bytes, str] = {}  # by private key
 
     def _folder(self, project_id: int | None) -> Path:
         return self._root / (f"projects/{project_id}" if project_id else "agent")
@@ -36,7 +36,7 @@ class KeyRing:
         with self._lock:
             for name in sorted(_FILES.values(), key=lambda name: name != _FILES[self._algorithm]):
                 if (path := self._folder(project_id) / name).exists():
-                    return _describe(path, project_id)
+                    return self._describe(path, project_id)
         return None
 
     def find_or_create(self, project_id: int | None) -> tuple[PublicKey, bool]:
@@ -47,23 +47,39 @@ class KeyRing:
 
     def create(self, project_id: int | None) -> PublicKey:
         """Replaces any key of the scope."""
-        private = (
-            ed25519.Ed25519PrivateKey.generate()
-            if self._algorithm == "ssh-ed25519"
-            else rsa.generate_private_key(65537, 4096)
-        )
-        encoding = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+        made = _run_keypair(self._algorithm)
+        made.check_returncode()
+        line, _, private = made.stdout.partition(b"\n")
+        self._public_lines[private] = line.decode()
         folder = self._folder(project_id)
         path = folder / _FILES[self._algorithm]
         with self._lock:
             for level in (self._root, folder.parent, folder):
                 level.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_private_file(path, private.private_bytes(*encoding).decode())
+            write_private_file(path, private.decode())
             for other in set(folder.glob("id_*")) - {path}:
                 other.unlink()
-            key = _describe(path, project_id)
+            key = self._describe(path, project_id)
             write_private_file(path.with_suffix(".pub"), key.public_key + "\n")
         return key
+
+    def _describe(self, path: Path, project_id: int | None) -> PublicKey:
+        private = path.read_bytes()
+        if private not in self._public_lines:
+            if (read := _run_keypair(private=private)).returncode:
+                problem = f"{path} is not an OpenSSH key without a passphrase. Delete it to get a new one."
+                raise Failure("git_key_damaged", problem)
+            self._public_lines[private] = read.stdout.decode().strip()
+        line = self._public_lines[private]
+        comment = f"cicd-{f'project-{project_id}' if project_id else 'agent'}@{socket.gethostname()}"
+        return PublicKey(
+            project_id=project_id,
+            algorithm="ssh-rsa" if line.startswith("ssh-rsa") else "ssh-ed25519",
+            public_key=f"{line} {comment}",
+            fingerprint=fingerprint(line),
+            comment=comment,
+            path=str(path),
+        )
 
 
 def report_key(context: Context, key: PublicKey) -> None:
@@ -71,22 +87,6 @@ def report_key(context: Context, key: PublicKey) -> None:
     retry(lambda: context.client.post("keys", report, Message), context.stop)
 
 
-def _describe(path: Path, project_id: int | None) -> PublicKey:
-    try:
-        private = serialization.load_ssh_private_key(path.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise Failure(
-            "git_key_damaged", f"{path} is not an OpenSSH key without a passphrase. Delete it to get a new one."
-        ) from None
-    line = (
-        private.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
-    )
-    comment = f"cicd-{f'project-{project_id}' if project_id else 'agent'}@{socket.gethostname()}"
-    return PublicKey(
-        project_id=project_id,
-        algorithm="ssh-rsa" if isinstance(private, rsa.RSAPrivateKey) else "ssh-ed25519",
-        public_key=f"{line} {comment}",
-        fingerprint=fingerprint(line),
-        comment=comment,
-        path=str(path),
-    )
+def _run_keypair(*arguments: str, private: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+    command = [sys.executable, "-m", "agent.git.keypair", *arguments]
+    return subprocess.run(command, cwd=PACKAGE_ROOT, input=private, capture_output=True, start_new_session=True)

@@ -98,7 +98,7 @@ def _releases(db: Reader, project_id: int, name: str) -> list[ReleaseView]:
         for target_id in target_ids
         for deployment in record.newest_good_deployments(db, environment_id, target_id, _RELEASES_PER_TARGET)
     ]
-    previous = going_back._release_before(db, environment_id, target_ids)
+    previous = going_back.release_before(db, environment_id, target_ids)
     live_origins = {deployment.origin_task_id for deployment in good if deployment.id in live_ids}
     origins = {deployment.origin_task_id for deployment in [*good, previous] if deployment}
     tasks = [get_task(db, task_id) for task_id in sorted(origins, reverse=True)]

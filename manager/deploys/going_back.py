@@ -31,7 +31,7 @@ def roll_back(
     goal = (
         _named_release(tx, environment, environment_id, target_ids, to_task)
         if to_task
-        else _release_before(tx, environment_id, target_ids)
+        else release_before(tx, environment_id, target_ids)
     )
     if not goal:
         raise Conflict("no_previous_release", f"{name} has no good release before the live one.")
@@ -72,7 +72,7 @@ def _named_release(
     raise Conflict("never_live", f"Task {task_id} was never live {where}. Deploy it instead.")
 
 
-def _release_before(db: Reader, environment_id: int, target_ids: list[int]) -> Deployment | None:
+def release_before(db: Reader, environment_id: int, target_ids: list[int]) -> Deployment | None:
     """The one before the newest release on any of the targets. A deploy under way, or in doubt, counts as that."""
     running = db.value("SELECT turn FROM task WHERE deploying_environment_id = ? AND action = 'deploy'", environment_id)
     choices: list[tuple[int, Deployment | None]] = []
