@@ -15,6 +15,7 @@ from shared.runner.job import Context
 
 _SECONDS = 30
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")  # Debian's Maven writes these even to a pipe
+_ECHOED_OPTIONS = re.compile(r"(?m)^(NOTE: )?Picked up \w+:.*")  # by a JVM, with any proxy's password that they hold
 
 
 def find_tools(settings: AgentSettings) -> tuple[dict[str, Path | None], dict[str, str]]:
@@ -56,7 +57,7 @@ def ask_version(
         return False, f"It did not answer in {_SECONDS} s."
     except OSError as error:
         return False, describe_os_error(error)
-    printed = _COLOUR.sub(b"", output).decode(errors="replace")
+    printed = _ECHOED_OPTIONS.sub("", _COLOUR.sub(b"", output).decode(errors="replace"))
     lines = [" ".join(line.split())[:300] for line in printed.splitlines() if line.strip()] or [""]
     if code or NOT_RUNNING.search(lines[-1]):
         return False, lines[-1] or f"It exited with code {code}."

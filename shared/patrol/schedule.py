@@ -25,13 +25,15 @@ class Schedule:
         self._loop = loop
         self._halted = halted
         self._offered: float | None = None
-        self._told_unhealthy = self._stepped_aside = False
-        self._recorded_at = self._not_before = -math.inf
+        self._told_unhealthy: bool | None = None  # since the last round
+        self._stepped_aside = False
+        self._recorded_at = -math.inf  # on the wall clock, which goes on while the host sleeps, as the manager's does
+        self._not_before = -math.inf
         self._failures = 0
         self._fault: str | None = None
         self._trouble: str | None = None
 
-    def hear(self, stale_seconds: float | None, unhealthy: bool = False) -> None:
+    def hear(self, stale_seconds: float | None, unhealthy: bool | None = None) -> None:
         """From the manager's replies. A manager that has no patrol names no threshold, and gets no rounds."""
         self._offered = stale_seconds
         self._told_unhealthy = unhealthy
@@ -44,7 +46,7 @@ class Schedule:
                     self._patrol.learn(learned := offered)
                 if self._is_due():
                     self._attempt()
-            until_due = max(self._recorded_at + self._patrol.period, self._not_before) - time.monotonic()
+            until_due = max(self._recorded_at + self._patrol.period - time.time(), self._not_before - time.monotonic())
             if self._halted.wait(until_due if 0 < until_due < _LOOK_SECONDS else _LOOK_SECONDS):
                 return
 
@@ -57,20 +59,23 @@ class Schedule:
                 log.warning("The versions of tools could not be looked up: %s", error)
 
     def _is_due(self) -> bool:
-        now = time.monotonic()
-        if now < self._not_before:
+        if time.monotonic() < self._not_before:
             return False
         if self._stepped_aside and (heartbeat := self._patrol.heartbeat.recall()) and heartbeat.age_seconds >= 0:
-            self._recorded_at = max(self._recorded_at, now - heartbeat.age_seconds)  # the other round stands for ours
-        if now >= self._recorded_at + self._patrol.period:
+            self._recorded_at = max(self._recorded_at, heartbeat.time)  # the other round stands for ours
+        if not 0 <= time.time() - self._recorded_at < self._patrol.period:
             return True
-        if self._fault:  # looking is cheaper than filling the page with rounds that find the same
-            return not (self._loop.is_stuck or why_unwritable(self._patrol.grounds))
-        return self._loop.is_stuck or self._told_unhealthy
+        if self._told_unhealthy not in (None, bool(self._fault)):  # as after another's round, or a restored backup
+            return True
+        return self._looks_mended() if self._fault else self._loop.is_stuck
+
+    def _looks_mended(self) -> bool:
+        """Looking is cheaper than filling the page with rounds that find the same."""
+        return not (self._loop.is_stuck or why_unwritable(self._patrol.grounds))
 
     def _attempt(self) -> None:
-        began, trouble = time.monotonic(), None
-        self._told_unhealthy = self._stepped_aside = False
+        began, trouble = time.time(), None
+        self._stepped_aside = False
         try:
             collected = self._patrol.collect()
             self._patrol.finish(collected)
@@ -79,14 +84,21 @@ class Schedule:
             return
         except (NotRecorded, OSError) as error:
             self._failures += 1
-            longest = min(self._failures, _MAX_RETRY_SECONDS, self._patrol.period / 2)
+            longest = min(self._failures, self._longest_pause)
             self._not_before = time.monotonic() + random.uniform(longest / 2, longest)
             self._note(str(error))
             return
         except HeartbeatUnwritten as error:
             trouble = str(error)
-        self._recorded_at, self._failures, self._fault = began, 0, fault_of(collected.findings)
-        self._note(f"This runner is unhealthy. {self._fault}" if self._fault else trouble)
+        fault = fault_of(collected.findings)
+        if fault and self._fault and self._looks_mended():  # only a round finds it, as when the lock cannot be made
+            self._not_before = time.monotonic() + self._longest_pause
+        self._recorded_at, self._failures, self._fault, self._told_unhealthy = began, 0, fault, None
+        self._note(f"This runner is unhealthy. {fault}" if fault else trouble)
+
+    @property
+    def _longest_pause(self) -> float:
+        return min(_MAX_RETRY_SECONDS, self._patrol.period / 2)
 
     def _note(self, trouble: str | None) -> None:
         if trouble and trouble != self._trouble:

@@ -241,7 +241,8 @@ def test_a_tool_is_quoted_and_asked_again_only_when_its_file_changes(manager, tm
 
     install("git", "echo 'git version 2.1  (odd|build)'")
     install("docker", "echo Docker version 28.0")
-    install("mvn", "echo JAVA_HOME is not set; exit 1")
+    install("mvn", "echo JAVA_HOME is not set; echo NOTE: Picked up JDK_JAVA_OPTIONS: -Dpassword=x; exit 1")
+    install("java", "echo Picked up JAVA_TOOL_OPTIONS: -DproxyHost=10.0.0.1 -DproxyPassword=x >&2; echo openjdk 17.0")
     install("cli", "echo not HBuilderX")
     monkeypatch.setenv("PATH", str(tools))
     patrol = Commands(manager, tmp_path / "agent", monkeypatch, "agent", goPath="/nowhere/go")
@@ -252,8 +253,14 @@ def test_a_tool_is_quoted_and_asked_again_only_when_its_file_changes(manager, tm
     new, old = ({each.pop("name"): each for each in s["findings"]["versions"]["tools"]} for s in patrol.sections())
     assert (old["git"]["text"], new["git"]["text"]) == ("git version 2.1 (odd|build)", "git version 2.22")
     assert new["maven"] == {"status": "failed", "text": "JAVA_HOME is not set"}
+    assert new["jdk"]["text"] == "openjdk 17.0"
     assert [new[name]["status"] for name in ("go", "node", "hbuilderx")] == ["failed", "absent", "absent"]
-    assert asked.read_text().splitlines() == ["mvn -v", "docker --version", "git version", "git version"]
+    assert sorted(asked.read_text().splitlines()) == [
+        "docker --version",
+        *["git version"] * 2,
+        "java -version",
+        "mvn -v",
+    ]
 
 
 def test_only_time_in_which_heartbeats_got_through_makes_a_loop_stuck(monkeypatch):
