@@ -1,5 +1,6 @@
 """What findings mean, in the same words on the runner, in the API and in the wiki."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -53,6 +54,9 @@ def _unwritable(usage: Usage) -> str | None:
 
 
 def _stuck(pulse: Pulse) -> str | None:
+    """A timer's rounds keep the heartbeat fresh, which must not hide a daemon that has died. A restart is no fault."""
+    if pulse.loop == "stopped" and (pulse.poll_age_seconds or 0) > 2 * (pulse.period_seconds or math.inf):
+        return f"Its command loop is stopped, because `run` is not running: {_last_poll(pulse)}."
     return f"Its command loop is stuck: {_last_poll(pulse)}." if pulse.loop == "stuck" else None
 
 

@@ -13,7 +13,6 @@ import pytest
 from shared.host import PACKAGE_ROOT
 from shared.version import VERSION
 from tests.support.parts import require_sandbox, wait_for
-from tests.support.proxy import FaultyProxy
 from tests.support.service import Service
 from tests.support.site import Site
 
@@ -196,16 +195,3 @@ def test_a_deploy_to_an_unhealthy_node_fails_with_no_target_touched_and_works_on
     wait_for(lambda: node.command("patrol").returncode == 0)
     service.deploy("v2")
     node.kill()
-
-
-def test_a_round_that_was_not_recorded_is_repeated_long_before_the_period_is_over(shared_site):
-    proxy = FaultyProxy(shared_site.port)
-    proxy.plan("bad gateway", "GET /api/agent/patrol")
-    proxy.plan("bad gateway", "POST /api/agent/patrol")
-    try:
-        node = shared_site.add_runner("node", url=proxy.url)
-        wait_for(lambda: sections(shared_site, node), "the round to be tried again")
-        assert "The round was not recorded" in node.output()
-        node.kill()
-    finally:
-        proxy.close()

@@ -1,4 +1,5 @@
 """The period, the lock, and the `patrol` commands against a manager in this process."""
+# ruff: noqa: F811
 
 import hashlib
 import json
@@ -26,18 +27,10 @@ from shared.patrol.period import freshness, period_for
 from shared.patrol.vitals import Ledger, LoopWatch
 from shared.runner.config import load_runner_config
 from shared.validation import Invalid, validate
-from tests.support.in_process import Manager
 from tests.support.parts import require
-from tests.support.patrol import Commands, set_patrol
+from tests.support.patrol import Commands, kept_manager, manager, set_patrol  # noqa: F401
 
 DIVISORS = [seconds for seconds in range(1, 3601) if 3600 % seconds == 0]
-
-
-@pytest.fixture
-def manager(tmp_path):
-    manager = Manager(tmp_path, "sqlite:///cicd.db")
-    yield manager
-    manager.db.close()
 
 
 @pytest.fixture
@@ -221,6 +214,18 @@ def test_locks_whose_holders_were_killed_are_shown_and_hold_up_no_round(patrol):
 
     assert re.search(r"warning +locks +The work lock on /w/1 .* task 7 .* is gone", printed)
     assert re.search(rf"ok +locks +The phase lock on {root} .* lives", printed)
+
+
+def test_rounds_from_a_timer_do_not_hide_a_daemon_that_has_died(patrol):
+    ledger = Ledger(grounds_of(patrol), "", list)
+    for seconds in (200, 250):
+        ledger.loop.polled_at = time.time() - seconds
+        ledger.publish()
+        patrol()
+
+    dead, restarting = patrol.sections()
+    assert (restarting["verdict"], restarting["fault"]) == ("warning", None)
+    assert "`run` is not running" in dead["fault"]
 
 
 def test_a_folder_that_cannot_hold_the_lock_is_still_reported(patrol):

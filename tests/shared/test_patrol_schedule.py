@@ -11,8 +11,7 @@ from shared.patrol.schedule import Schedule
 from shared.patrol.vitals import Ledger
 from shared.runner.client import ManagerClient
 from shared.runner.config import load_runner_config
-from tests.support.in_process import Manager
-from tests.support.patrol import Commands
+from tests.support.patrol import Commands, kept_manager, manager  # noqa: F401
 
 
 class Runner:
@@ -46,12 +45,19 @@ class Runner:
 
 
 @pytest.fixture
-def runner(tmp_path, monkeypatch):
-    manager = Manager(tmp_path, "sqlite:///cicd.db")
+def runner(manager, tmp_path, monkeypatch):  # noqa: F811
     runner = Runner(Commands(manager, tmp_path / "node", monkeypatch))
     monkeypatch.setattr("shared.patrol.schedule.time", runner)
-    yield runner
-    manager.db.close()
+    return runner
+
+
+def test_a_round_that_was_not_recorded_is_repeated_long_before_the_period_is_over(runner, caplog):
+    runner.commands.unreachable = {"GET", "POST"}
+    assert runner.rounds_in(20) == 0
+    assert caplog.text.count("The round was not recorded") == 1
+
+    runner.commands.unreachable = set()
+    assert runner.rounds_in(11) == 1
 
 
 def test_a_round_follows_each_period_and_at_once_a_sleep_or_a_clock_that_is_set_back(runner):

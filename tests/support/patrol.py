@@ -4,6 +4,7 @@ import io
 import json
 import os
 
+import pytest
 import requests
 import yaml
 from click.testing import CliRunner
@@ -12,6 +13,7 @@ from agent.cli import main as agent_main
 from manager.monitor.watch import watch_runners
 from node.cli import main as node_main
 from shared.validation import validate
+from tests.support.in_process import Manager
 
 HEALTHY = {
     "usage": {"outcomes": {}},
@@ -21,6 +23,22 @@ HEALTHY = {
     "backlog": {"count": 0, "failing": 0},
 }
 STUCK = {"heartbeat": {"found": "fresh", "loop": "stuck", "pollAgeSeconds": 99}}
+
+
+@pytest.fixture(scope="module")
+def kept_manager(tmp_path_factory):
+    manager = Manager(tmp_path_factory.mktemp("manager"), "sqlite:///cicd.db")
+    yield manager
+    manager.db.close()
+
+
+@pytest.fixture
+def manager(kept_manager):
+    """For tests that add only runners. Making a manager would be most of their work."""
+    for table in ("patrol_part", "patrol_page", "agent"):
+        kept_manager.db.write(lambda tx, sql=f"DELETE FROM {table}": tx.execute(sql))
+    set_patrol(kept_manager)
+    return kept_manager
 
 
 def add_patrolling(manager, name, kind="agent", host="ci-1", account="cicd"):
