@@ -13,15 +13,14 @@ Source = Callable[[Archive, int], Iterable[bytes]]
 
 # Compression that saves less is not worth its time: the gzip command inflates only about 150 MB a second.
 WORTHWHILE_SAVING = 0.1
+_WORTHWHILE_BYTES = 100_000  # inflating and hashing on the target takes five more processes
 
 
 def is_worth_sending_compressed(archive: Archive, source: Source) -> bool:
-    if archive.size < BLOCK_BYTES:
-        return True
     # gzip ends with the inflated size, modulo 4 GB. A wrong guess about a larger archive costs only time.
-    inflated_size = int.from_bytes(b"".join(source(archive, archive.size - 4)), "little")
+    inflated_size = int.from_bytes(b"".join(source(archive, max(0, archive.size - 4))), "little")
     saving = (inflated_size - archive.size + BLOCK_BYTES) % 2**32 - BLOCK_BYTES
-    return saving > WORTHWHILE_SAVING * archive.size
+    return saving > max(WORTHWHILE_SAVING * archive.size, _WORTHWHILE_BYTES)
 
 
 def inflated(blocks: Iterable[bytes]) -> Iterator[bytes]:

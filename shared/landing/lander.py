@@ -16,7 +16,7 @@ _UNPACK_AND_OPEN = (
     'kit=$(mktemp -d) && trap \'rm -rf "$kit"\' EXIT && tar -x -o -m -f - -C "$kit" && sh "$kit/land.sh" open "$1"'
 )
 # An attempt that is gone never opened, or a later one has cleared it away.
-_IF_STILL_THERE = '[ -f "$1" ] || { echo "gone" >&2; exit; }; exec sh "$@"'
+_IF_STILL_THERE = '[ -f "$0" ] || { echo "gone" >&2; exit; }; . "$0"'
 _PRINT_SECRETS = 'printf "\\000"; cat "$1"/.cicd/releases/*/secrets'
 _OPERATIONS = {"migrate": "migrate", "start": "activate", "restart": "restart", "revert": "revert", "finish": "finish"}
 
@@ -89,7 +89,7 @@ class Lander:
 
     def _command(self, operation: str, *arguments: str) -> list[str]:
         script = f"{self._path}/.cicd/attempts/{self._release.attempt}/land.sh"
-        return ["sh", "-c", _IF_STILL_THERE, "sh", script, operation, str(self._release.turn), *arguments]
+        return ["sh", "-c", _IF_STILL_THERE, script, operation, str(self._release.turn), *arguments]
 
     def _operate(self, operation: str, *arguments: str, stdin: Iterable[bytes] = ()) -> PhaseResult:
         is_staging = operation in ("unpack", "prepare", "migrate")

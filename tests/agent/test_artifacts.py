@@ -1,7 +1,10 @@
 import hashlib
 import os
+import random
+import subprocess
 import tarfile
 import threading
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +12,10 @@ from hypothesis import strategies as st
 
 from agent.packing import pack
 from agent.selection import select
+from shared.landing.archives import inflated
 from shared.pipeline import Artifact
 from shared.runner.job import Failure
+from shared.runner.transfer import read_blocks
 
 
 @pytest.fixture
@@ -93,6 +98,21 @@ def test_any_files_come_back_from_the_archive(tmp_path_factory, files):
         packed.path.stat().st_size,
         hashlib.sha256(packed.path.read_bytes()).hexdigest(),
     )
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.booleans(), st.integers(1, 1_500_000)), min_size=1, max_size=4))
+def test_an_archive_that_is_partly_stored_and_partly_compressed_is_one_gzip_stream(tmp_path_factory, parts):
+    root = tmp_path_factory.mktemp("mixed")
+    content = b"".join(random.Random(size).randbytes(size) if is_random else b"ab" * size for is_random, size in parts)
+    (root / "file").write_bytes(content)
+
+    packed = pack(select(root, Artifact(name="n", path=".")), root.with_suffix(".tar.gz"), threading.Event())
+
+    assert subprocess.run(["tar", "-xzOf", packed.path], check=True, capture_output=True).stdout == content
+    assert b"".join(inflated(read_blocks(packed.path))) == zlib.decompress(packed.path.read_bytes(), 31)
+    with pytest.raises(Failure, match="damaged"):
+        list(inflated([packed.path.read_bytes()[:-1]]))
 
 
 def test_many_double_stars_do_not_multiply_the_walk(workspace):

@@ -3,10 +3,12 @@
 import os
 import secrets
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from tests.support.parts import do_without, free_port
+from tests.support.proxy import FaultyProxy
 from tests.support.service import Service
 
 
@@ -103,3 +105,25 @@ def test_changing_a_targets_mode_or_address_clears_what_no_longer_holds(site):
         "user",
         "credential",
     }
+
+
+@pytest.mark.parametrize("content", ["head -c 3000000 /dev/urandom", "seq 1000000"], ids=["as plain tar", "compressed"])
+def test_a_stored_build_that_is_streamed_to_its_target_resumes_and_is_verified(reused_site, content):
+    site = reused_site
+    with closing(FaultyProxy(site.port)) as proxy:
+        site.add_runner("agent", url=proxy.url)
+        path = site.folder / site.unique("srv")
+        live = {"name": "live", "targets": [site.add_target(site.add_ssh_host())], "path": str(path)}
+        build = site.build(
+            site.add_project(f"{content} >a", artifacts=[{"name": "a", "path": "a"}], environments=[live])
+        )
+
+        def deploy(fault, *outcome):
+            proxy.plan(fault, "GET /api/agent/tasks", containing=b"\x1f\x8b\x08")
+            site.wait(site.call("POST", f"tasks/{build['id']}/deploy", {"environment": "live"}), *outcome)
+            assert not proxy.planned
+
+        deploy("corrupt reply", "failed", "checksum_mismatch")
+        assert not (path / "current").exists()
+        deploy("truncate reply")
+        assert (path / "current/a").read_bytes() == (site.unpack_artifact(build, "a") / "a").read_bytes()

@@ -34,7 +34,7 @@ class Attempt:
         self._archives = []
         if archive:
             sha256 = sha256 or hashlib.sha256(archive.read_bytes()).hexdigest()
-            self._archives = [Archive(seq=1, name="a", to="", size=1, sha256=sha256)]
+            self._archives = [Archive(seq=1, name="a", to="", size=archive.stat().st_size, sha256=sha256)]
         self.staged = self._lander("deploy").stage(
             lambda _, offset: read_blocks(archive, offset), lambda _: TransferProgress("", 1, print)
         )
@@ -112,7 +112,10 @@ def test_an_archive_that_points_outside_its_release_is_refused(attempt, tmp_path
 
 
 def test_the_target_checks_the_hash_of_what_it_was_sent(attempt, tmp_path):
-    assert attempt(1, crafted(tmp_path, "file"), remote=True, sha256="0" * 64).staged.reason == "checksum_mismatch"
+    (tmp_path / "zeros").write_bytes(bytes(1 << 20))
+    with tarfile.open(archive := tmp_path / "shrunk.tar.gz", "w:gz") as tar:
+        tar.add(tmp_path / "zeros", "zeros")
+    assert attempt(1, archive, remote=True, sha256="0" * 64).staged.reason == "checksum_mismatch"
     assert os.listdir(tmp_path / "my app's/releases/r1") == []
 
 
