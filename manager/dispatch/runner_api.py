@@ -19,7 +19,7 @@ from manager.runners.identity import Credentials, authenticate, runner_call
 from manager.runners.store import Runner
 from manager.tasks.ownership import own_command
 from manager.web.inputs import body
-from manager.web.parking import client_socket, park
+from manager.web.parking import client_socket, park, refuse_if_client_left
 from manager.web.services import services
 from shared.models import Message
 from shared.patrol.messages import Briefing, Recorded, Round
@@ -50,7 +50,9 @@ def register() -> Registered:
     """Begin a session, which supersedes any older one."""
     manager = services()
     runner = manager.db.read(authenticate, Credentials(Credentials.of_request().token, session=None))
-    registered = manager.db.write(sessions.register, runner, body(Register), request.remote_addr, manager.config)
+    call = body(Register)
+    refuse_if_client_left()  # it would supersede the session that the runner has got since
+    registered = manager.db.write(sessions.register, runner, call, request.remote_addr, manager.config)
     log.info("The %s %s registered from %s.", runner.kind, runner.name, request.remote_addr)
     return registered
 
@@ -60,6 +62,7 @@ def heartbeat() -> Cancellations:
     """Show that the runner is alive, and learn which tasks to stop."""
     manager = services()
     runner, call = runner_call(Heartbeat)
+    refuse_if_client_left()  # it would lack the tasks that have begun since
     canceled = manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)
     if not call.patrols:
         return Cancellations(canceled=canceled)

@@ -15,6 +15,7 @@ from manager.web.services import Services
 from shared.models import Message
 
 _RECHECK_SECONDS = 0.25
+_LINGER_SECONDS = 15  # unlike a poll, the request cannot go on at another instance
 
 
 def ask(
@@ -26,7 +27,7 @@ def ask(
         raise Conflict("runner_offline", f"The {runner.kind} {runner.name} {remedy}.")
     command_id = db.write(commands.send, runner.id, None, kind, payload, list(credential_ids))
     deadline = time.monotonic() + config.probe_timeout_seconds
-    with park(services, command_topic(command_id), client_socket()) as parked:
+    with park(services, command_topic(command_id), client_socket(), _LINGER_SECONDS) as parked:
         while time.monotonic() < deadline:
             command = db.read(commands.find_command, command_id)
             if command and command.result:

@@ -307,12 +307,14 @@ def test_a_task_wakes_the_leader_and_its_command_a_poll_on_another_instance(pair
         assert poll.is_set()
 
 
-def test_a_synchronous_command_is_answered_through_another_instance(pair):
+def test_a_synchronous_command_is_answered_through_another_instance_even_while_its_own_stops(pair):
     first, second = pair
     agent = second.add_runner("agent")
     asking = gevent.spawn(first.call, "POST", f"agents/{agent.id}/workspaces/clean", {"all": True})
     (command,) = wait_for(lambda: gevent.sleep(0) or agent.poll())
     agent.ack(command)
+    first.services.close_waiters()
+    gevent.idle()
     cleaned = {"freedBytes": 7, "directories": [], "inUse": []}
 
     agent.post(f"commands/{command['id']}/result", result={"ok": True} | cleaned)

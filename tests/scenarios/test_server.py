@@ -11,6 +11,7 @@ import psutil
 import pytest
 import requests
 
+from tests.support.cluster import frozen
 from tests.support.parts import wait_for
 from tests.support.site import BIN, clean_environment
 
@@ -154,3 +155,16 @@ def test_a_second_manager_on_one_sqlite_file_is_refused(reused_site):
         [BIN / "cicd-manager", "run"], cwd=site.manager.folder, capture_output=True, text=True, timeout=60
     )
     assert (second.returncode, "Another manager is using" in second.stderr) == (os.EX_CONFIG, True)
+
+
+def test_a_registration_that_waited_for_a_frozen_manager_does_not_supersede_a_later_one(start_site):
+    site = start_site()
+    agent = site.add_runner("agent")
+    head = f"POST /api/agent/register HTTP/1.1\r\nHost: manager\r\nX-Agent-Token: {agent.token}\r\nContent-Length: 16"
+    with socket.create_connection(("127.0.0.1", site.port), timeout=60) as abandoned:
+        with frozen(*workers_of(site)):
+            abandoned.sendall(head.encode() + b'\r\n\r\n{"kind":"agent"}')
+            abandoned.shutdown(socket.SHUT_WR)
+
+        assert abandoned.recv(100).startswith(b"HTTP/1.1 408")
+    site.build(site.add_project("true"))
