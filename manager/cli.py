@@ -64,11 +64,12 @@ def init() -> None:
 @config_option
 def run() -> None:
     """Migrate the database, then serve under gunicorn."""
+    from gunicorn.app import wsgiapp as gunicorn
+
     os.environ[CONFIG_VARIABLE] = str(_config_path().absolute())
     os.chdir(PACKAGE_ROOT)
-    os.execv(
-        sys.executable, [sys.executable, "-m", "gunicorn", "-c", "python:manager.gunicorn_conf", "manager.wsgi:app"]
-    )
+    sys.argv = ["gunicorn", "-c", "python:manager.gunicorn_conf", "manager.wsgi:app"]
+    gunicorn.run()
 
 
 @main.command()

@@ -1,9 +1,9 @@
 """gunicorn's settings. The master imports nothing of the app: that must wait for gevent's patching."""
 
+import multiprocessing
 import os
 import resource
 import secrets
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 from manager.config import default_config_path, process_config
 from manager.web.instance import BOOT_VARIABLE
 from shared.errors import UserError
-from shared.host import PACKAGE_ROOT, check_port_free, hold_lock, remove_tree
+from shared.host import check_port_free, hold_lock, remove_tree
 
 try:
     _config = process_config()
@@ -46,15 +46,24 @@ def on_starting(_: Any) -> None:
         error.show()
         sys.exit(error.exit_code)
     # Once, before any worker: a worker that is replaced while the database is down must still boot.
-    migrate = [sys.executable, "-m", "manager", "migrate", "-c", str(default_config_path().absolute())]
-    if code := subprocess.call(migrate, cwd=PACKAGE_ROOT):
-        sys.exit(code)
+    # In a process of its own, so that what it imports stays out of the workers.
+    migration = multiprocessing.get_context("fork").Process(target=_migrate)
+    migration.start()
+    migration.join()
+    if migration.exitcode:
+        sys.exit(migration.exitcode)
     os.environ[BOOT_VARIABLE] = secrets.token_hex(8)
     # Each worker counts into files here, so that any of them can report for all.
     metrics = _config.log.file.with_name(f".metrics-{_config.server.port}")
     remove_tree(metrics)
     metrics.mkdir()
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
+
+
+def _migrate() -> None:
+    from manager.cli import main
+
+    main(["migrate", "-c", str(default_config_path())])
 
 
 def when_ready(_: Any) -> None:
