@@ -8,7 +8,7 @@ from typing import Any
 
 from agent.config import AgentSettings
 from agent.steps.hbuilderx import NOT_RUNNING
-from agent.tools import TOOLS, Tool
+from agent.tools import TOOLS, Tool, java_home
 from shared.errors import describe_os_error
 from shared.processes import Supervisor, TimedOut, host_environment
 from shared.runner.job import Context
@@ -23,7 +23,7 @@ def find_tools(settings: AgentSettings) -> tuple[dict[str, Path | None], dict[st
     env = host_environment()
     found = {name: tool.find(tool.configured(settings)) for name, tool in TOOLS.items()}
     if settings.java_home and found["jdk"]:
-        env["JAVA_HOME"] = str(found["jdk"].resolve().parent.parent)
+        env["JAVA_HOME"] = java_home(found["jdk"])
     if settings.node_path and found["node"]:
         env["PATH"] = f"{found['node'].parent}:{env.get('PATH', '')}"
     return found, env

@@ -9,8 +9,8 @@ from agent.equipment import Equipment
 from shared.errors import SetupError
 from shared.host import remove_tree
 from shared.protocol import CancelTask, CleanWorkspace, Command, Probe, RotateKey, RunTask
-from shared.runner.daemon import Rejection, Role
 from shared.runner.job import Errand, Failure
+from shared.runner.role import Rejection, Role
 
 log = logging.getLogger(__name__)
 

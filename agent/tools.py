@@ -95,7 +95,11 @@ def tool_variables(programs: dict[str, Path], links: Path) -> dict[str, str]:
     folders = [str(program.parent) for program in programs.values() if str(program.parent) not in inherited]
     variables = {"PATH": os.pathsep.join(dict.fromkeys([str(links), *folders, *inherited]))}
     if "jdk" in programs:
-        variables["JAVA_HOME"] = str(programs["jdk"].resolve().parent.parent)
+        variables["JAVA_HOME"] = java_home(programs["jdk"])
     if "go" in programs:
         variables["GOROOT"] = ""  # an inherited one would belong to another Go
     return variables
+
+
+def java_home(java: Path) -> str:
+    return str(java.resolve().parent.parent)

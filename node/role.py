@@ -4,7 +4,7 @@ from typing import Any
 from node.config import NodeConfig, NodeSettings
 from node.deploy import DeployJob, remove_task_folders
 from shared.protocol import Command, RunDeploy
-from shared.runner.daemon import Rejection, Role
+from shared.runner.role import Rejection, Role
 
 
 class Node(Role):

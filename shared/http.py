@@ -17,11 +17,15 @@ def open_session(url: str) -> requests.Session:
     return session
 
 
-def describe_failure(url: str, error: BaseException) -> str:
-    """Names the root cause, which requests wraps several times."""
+def root_cause(error: BaseException) -> str:
+    """Libraries wrap it several times, in words that may hold a URL."""
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return f"Cannot reach the manager at {url}: {getattr(error, 'strerror', None) or error}"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def describe_failure(url: str, error: BaseException) -> str:
+    return f"Cannot reach the manager at {url}: {root_cause(error)}"
 
 
 def error_of(response: requests.Response) -> tuple[str, str]:

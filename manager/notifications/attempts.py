@@ -27,13 +27,6 @@ class Outcome:
 SENT = Outcome(ok=True)
 
 
-def root_cause(error: BaseException) -> str:
-    """Libraries wrap it several times, in words that hold the URL."""
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return str(getattr(error, "strerror", None) or error or type(error).__name__)
-
-
 def attempt(send: Callable[[], Outcome], secrets: Iterable[str | None]) -> Outcome:
     """The deadline is for the whole exchange, since a reply that trickles in never trips a socket's timeout."""
     outcome = Outcome(False, f"There was no complete answer within {DEADLINE_SECONDS} s.", is_temporary=True)

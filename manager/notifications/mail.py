@@ -9,9 +9,10 @@ from email.message import EmailMessage
 from email.utils import formatdate
 
 from manager.notifications import attempts
-from manager.notifications.attempts import SENT, Outcome, root_cause
+from manager.notifications.attempts import SENT, Outcome
 from manager.notifications.letters import PREFIX, Letter, one_line
 from manager.notifications.settings import ChannelSettings, mailbox
+from shared.http import root_cause
 
 
 class _LimitedReader(io.BufferedReader):

@@ -14,8 +14,8 @@ from pydantic_core import from_json
 from urllib3.exceptions import HTTPError
 
 from manager.notifications import attempts
-from manager.notifications.attempts import Outcome, root_cause
-from shared.http import open_session
+from manager.notifications.attempts import Outcome
+from shared.http import open_session, root_cause
 
 # Its debug lines, and its warning about a reply with malformed headers, name the whole URL.
 logging.getLogger("urllib3").setLevel(logging.ERROR)

@@ -1,7 +1,6 @@
 """What the daemon knows of itself. Its own rounds ask it; other rounds read the file that it keeps."""
 
 import fcntl
-import json
 import os
 import threading
 import time
@@ -17,8 +16,6 @@ from shared.patrol.grounds import Grounds
 from shared.patrol.messages import BacklogItem, Outcomes, Remark
 from shared.patrol.versions import package_stamp
 from shared.protocol import Outcome
-from shared.runner.client import ManagerClient, Reply, Unreachable
-from shared.runner.config import ServerConfig
 from shared.version import VERSION
 
 LockKind = Literal["phase", "work"]
@@ -89,29 +86,6 @@ class LoopWatch:
     @property
     def is_stuck(self) -> bool:
         return self._heard_at - self._quiet_since > self._patience
-
-
-class CountingClient(ManagerClient):
-    """Counts how often in a row the reports of each command could not be delivered."""
-
-    def __init__(self, config: ServerConfig) -> None:
-        super().__init__(config)
-        self.failures: Counter[int] = Counter()
-
-    def post(self, path: str, body: Message | bytes, reply: type[Reply], wait: float = 0) -> Reply | None:
-        if not isinstance(body, bytes):  # only the outbox sends bytes
-            return super().post(path, body, reply, wait)
-        failed = False
-        try:
-            return super().post(path, body, reply, wait)
-        except Unreachable:
-            failed = True
-            raise
-        finally:
-            if failed:
-                self.failures[json.loads(body)["commandId"]] += 1
-            elif self.failures:
-                del self.failures[json.loads(body)["commandId"]]
 
 
 class Ledger:

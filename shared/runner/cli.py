@@ -14,7 +14,8 @@ from shared.patrol.grounds import Grounds
 from shared.protocol import RunnerKind
 from shared.runner.check import Finding, check_connection, show
 from shared.runner.config import Config, ServerConfig, digest_of, load_runner_config
-from shared.runner.daemon import Daemon, Role
+from shared.runner.daemon import Daemon
+from shared.runner.role import Role
 from shared.validation import Invalid, validate
 from shared.version import VERSION
 

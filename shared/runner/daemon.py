@@ -6,12 +6,11 @@ import signal
 import socket
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -22,7 +21,7 @@ from shared.patrol.grounds import Grounds, this_machine
 from shared.patrol.messages import BacklogItem
 from shared.patrol.rounds import Patrol
 from shared.patrol.schedule import Schedule
-from shared.patrol.vitals import PUBLISH_SECONDS, CountingClient, Ledger
+from shared.patrol.vitals import PUBLISH_SECONDS, Ledger
 from shared.processes import Stopped, Supervisor
 from shared.protocol import (
     Ack,
@@ -34,12 +33,12 @@ from shared.protocol import (
     HeartbeatReply,
     Register,
     Registered,
-    RunnerKind,
 )
-from shared.runner.client import MAX_BACKOFF_SECONDS, Dismissed, Refused, Unreachable, retry
-from shared.runner.config import RunnerSettings, state_folder
+from shared.runner.client import MAX_BACKOFF_SECONDS, Dismissed, ManagerClient, Refused, Unreachable, retry
+from shared.runner.config import state_folder
 from shared.runner.job import Context, Errand, Job, JobContext, ending_for
 from shared.runner.outbox import Outbox
+from shared.runner.role import Rejection, Role
 from shared.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -48,40 +47,6 @@ Result = TypeVar("Result")
 _TICK_SECONDS = 0.05
 _GOODBYE_SECONDS = 2
 _SHORT_POLL_SECONDS = 1
-
-
-class Rejection(Exception):
-    """The command is not for this runner, or not now."""
-
-
-class Role(ABC):
-    """What makes a runner an agent or a node."""
-
-    kind: RunnerKind
-    settings: RunnerSettings
-    # A stopping agent rejects builds, so that they go elsewhere. A node's work can go nowhere else.
-    rejects_while_stopping: bool
-    # Heartbeats carry cancels to a runner that takes no `cancel_task`, so a busy one beats faster.
-    busy_heartbeat_seconds: float | None = None
-
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """This role's own fields of the registration."""
-
-    @abstractmethod
-    def accept(self, command: Command) -> Job | CancelTask | Errand:
-        """Raises `Rejection`, or returns what to do once the acknowledgement is accepted."""
-
-    @abstractmethod
-    def tidy(self) -> None:
-        """Removes the temporary files that a predecessor left."""
-
-    def keep_house(self) -> None:  # noqa: B027
-        """Called at start and daily."""
-
-    def excuse(self) -> str | None:
-        """Why the runner takes no new work for now."""
-        return None
 
 
 def _cancel(running: list[tuple[Job, threading.Event]], task_ids: list[int]) -> None:
@@ -100,7 +65,7 @@ class Daemon:
         )
         state = state_folder(role.settings, role.kind)
         state.mkdir(mode=0o700, exist_ok=True)
-        self._client = CountingClient(grounds.config.server)
+        self._client = ManagerClient(grounds.config.server)
         self._supervisor = Supervisor(state / "processes")
         self._outbox = Outbox(state / "outbox", self._client, self._cancel_command)
         self._halted = self._outbox.halted
@@ -152,7 +117,7 @@ class Daemon:
             BacklogItem(
                 kind="work" if stream.command_id in self._jobs else "reports",
                 task_id=stream.task_id,
-                fail_count=self._client.failures[stream.command_id],
+                fail_count=stream.failures,
             )
             for stream in self._outbox.streams()
         ]

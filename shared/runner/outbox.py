@@ -101,6 +101,7 @@ class Stream:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._changed = threading.Condition()
         self._writing = threading.Lock()
+        self.failures = 0  # of the delivery under way
         self._number = 0
         self._sent = 0
         self._written, self.has_result = self._recover()
@@ -157,6 +158,7 @@ class Stream:
         try:
             while batch := self._next_batch():
                 self._deliver(batch.split(b"\n")[:-1])
+                self.failures = 0
                 self._mark_sent(len(batch))
         except (Stopped, Dismissed):
             self._outbox.halted.wait()  # the file stays for the next process
@@ -196,7 +198,7 @@ class Stream:
             self._deliver(records[:-1])
             records = records[-1:]
         try:
-            reply = retry(lambda: self._post(records), self._outbox.halted, lambda _: self._make_durable())
+            reply = retry(lambda: self._post(records), self._outbox.halted, self._note_failure)
         except Dismissed:
             raise
         except Refused as refusal:
@@ -217,7 +219,8 @@ class Stream:
         body = b'{"agentId":%d,"commandId":%d,"reports":[%s]}' % (client.agent_id, self.command_id, messages)
         return client.post(f"tasks/{self.task_id}/reports", body, Cancellations)
 
-    def _make_durable(self) -> None:
+    def _note_failure(self, _: Exception) -> None:
         """Only what the manager could not take has to survive a power cut here."""
+        self.failures += 1
         with suppress(OSError):
             os.fsync(self._file)

@@ -72,6 +72,19 @@ def test_a_changed_body_an_old_signature_an_old_secret_or_none_is_rejected(api, 
     assert hook.tasks() == []
 
 
+def test_the_hooks_url_has_the_sub_path_and_works_with_it_or_without(tmp_path):
+    manager = Manager(tmp_path, "sqlite:///cicd.db", server={"baseUrl": "https://ci.example.com/ci/"})
+    hook = Hook(manager)
+    assert manager.call("GET", "projects/shop/webhook")["url"] == "https://ci.example.com/ci/api/hooks/1"
+    body, headers = signed("github", hook.secret, push("a", "b"))
+    paths = ("/ci/api/hooks/1", "/api/hooks/1")
+    assert [manager.http.post(path, data=body, headers=headers).json["decision"] for path in paths] == [
+        "queued",
+        "duplicate",
+    ]
+    manager.db.close()
+
+
 def test_a_generic_call_names_a_ref_and_parameters(hook):
     hook = hook(parameters=[{"name": "MODE", "default": "a"}], branches=["other"])
     assert hook.build(b"", "generic")["ref"] == "refs/heads/main"
