@@ -12,10 +12,12 @@ from werkzeug.wrappers import Response as AnyResponse
 from manager.auth import guard
 from manager.auth.access import Access
 from manager.auth.cookies import csrf_token
+from manager.auth.grants import standing_in
 from manager.console import formats, visitor, wording
 from manager.console.assets import asset_url, script_texts
 from manager.errors import ApiError
 from manager.web.address import public_url
+from manager.web.services import services
 from shared.units import format_bytes
 from shared.validation import Model, validate
 from shared.version import VERSION
@@ -39,6 +41,7 @@ def set_up(app: Flask) -> None:
         words=wording.words,
         _=visitor.say,
         may=lambda level: guard.may(Access[level.upper()]),
+        may_in=_may_in,
         script_texts=lambda: {text: visitor.say(text) for text in script_texts()},
         visitor=visitor,
         url=url,
@@ -60,6 +63,11 @@ def set_up(app: Flask) -> None:
         shell_quote=shlex.quote,
     )
     app.after_request(_show_errors_as_pages)
+
+
+def _may_in(project_id: int, level: str) -> bool:
+    """For a list of several projects, in each of which the user has another role."""
+    return standing_in(services(), guard.current_user(), project_id) >= Access[level.upper()]
 
 
 def page(template: str, status: int = 200, /, **values: Any) -> Response:

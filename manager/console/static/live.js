@@ -3,6 +3,7 @@
 import { showTimes } from "./times.js";
 
 const TIMEOUT_MS = 10000;
+const SLOW_MS = 2000; // with the 3 s between refreshes, no status is older than 5 s without a warning
 let timer;
 let latest = 0;
 
@@ -18,10 +19,13 @@ export async function fetchPage(address) {
 
 export async function refresh() {
   const turn = ++latest;
+  const offline = document.getElementById("offline");
+  const warning = setTimeout(() => turn === latest && (offline.hidden = false), SLOW_MS);
   const page = await fetchPage(location.href).catch(() => undefined);
+  clearTimeout(warning);
   if (turn !== latest) return;
   if (page === null && !document.querySelector("dialog[open]")) return location.reload();
-  document.getElementById("offline").hidden = page !== undefined;
+  offline.hidden = page !== undefined;
   if (page) adopt(page);
   schedule();
 }
@@ -62,9 +66,22 @@ function morph(old, fresh) {
     return kept ?? wanted;
   });
   for (const node of [...unused.values()].flat()) node.remove();
-  children.forEach((node, index) => {
-    if (old.childNodes[index] !== node) old.insertBefore(node, old.childNodes[index] ?? null);
-  });
+  arrange(old, children);
+}
+
+/** An element that is moved loses its focus, selection and scroll position, so what is in its way moves instead. */
+function arrange(parent, children) {
+  let next = parent.firstChild;
+  for (const node of children) {
+    if (node.parentNode === parent && node.nodeType === Node.ELEMENT_NODE) {
+      while (next !== node && (next.nodeType !== Node.ELEMENT_NODE || node.contains(document.activeElement))) {
+        next = next.nextSibling;
+        next.previousSibling.remove();
+      }
+    }
+    if (next === node) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 export function keepCurrent() {

@@ -4,6 +4,8 @@ import { call } from "./api.js";
 import { element, icon, on, prose, t } from "./dom.js";
 import { read } from "./fields.js";
 
+const PICKER = "[data-refs] input[list]";
+
 /** An admin may try settings that are not saved yet. Anyone else asks about the stored project. */
 function ask(box) {
   const { agent, project } = box.dataset;
@@ -33,10 +35,13 @@ async function load(box) {
   }
 }
 
+function loadOnce(field) {
+  const box = field.closest("[data-refs]");
+  if (!box.querySelector("output").hasChildNodes()) load(box);
+}
+
 export function enableRefs() {
   on("click", "[data-refs] button", (button) => load(button.closest("[data-refs]")));
-  on("pointerdown", "[data-refs] input[list]", (field) => {
-    const box = field.closest("[data-refs]");
-    if (!box.querySelector("output").hasChildNodes()) load(box);
-  });
+  on("pointerdown", PICKER, loadOnce);
+  on("keydown", PICKER, (field, event) => event.key === "ArrowDown" && loadOnce(field));
 }

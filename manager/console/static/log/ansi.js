@@ -1,4 +1,4 @@
-// Turns a line with terminal escapes into spans. Each line starts afresh, since any line may be drawn first.
+// Turns a line with terminal escapes into spans.
 
 const ESCAPE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)|[\x00-\x08\x0b-\x1f\x7f]/g;
 const SWITCHES = {
@@ -38,15 +38,18 @@ function restyled(before, parameters) {
   return style;
 }
 
-function* runsOf(line) {
-  let [style, position] = [{}, 0];
-  for (const escape of line.matchAll(ESCAPE)) {
-    yield [line.slice(position, escape.index), style];
+function* runsOf({ text, style = {} }) {
+  let position = 0;
+  for (const escape of text.matchAll(ESCAPE)) {
+    yield [text.slice(position, escape.index), style];
     position = escape.index + escape[0].length;
     if (escape[2] === "m") style = restyled(style, escape[1]);
   }
-  yield [line.slice(position), style];
+  yield [text.slice(position), style];
 }
+
+/** The style that a line leaves switched on. A line's `style` is the one that it begins with. */
+export const styleAfter = (line) => [...runsOf(line)].at(-1)[1];
 
 /** `wanted` is in lower case, and is marked wherever it occurs, also across a change of colour. */
 export function coloured(line, wanted) {

@@ -2,6 +2,7 @@
 
 import { call } from "../api.js";
 import { sleep } from "../dom.js";
+import { styleAfter } from "./ansi.js";
 
 const BLOCK_LINES = 250;
 const MAX_BLOCKS = 100;
@@ -29,7 +30,11 @@ export class Lines {
   }
 
   add(lines) {
-    for (const line of lines) this.#block(blockOf(line.seq)).set(line.seq, line);
+    for (const line of lines) {
+      const before = this.#blocks.get(blockOf(line.seq - 1))?.get(line.seq - 1);
+      if (before?.source === line.source) line.style = styleAfter(before);
+      this.#block(blockOf(line.seq)).set(line.seq, line);
+    }
     this.total = Math.max(this.total, lines.at(-1)?.seq ?? 0);
     this.onChange();
   }

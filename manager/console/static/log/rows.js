@@ -13,8 +13,7 @@ function duration(milliseconds) {
 export function sectionRow(section, status) {
   const button = element("button", "", icon("chevron"), icon(status), element("span", "log-title", section.title));
   button.dataset.fold = section.seq;
-  button.ariaExpanded = String(!section.folded);
-  button.disabled = section.last === section.seq;
+  if (section.last > section.seq) button.ariaExpanded = String(!section.folded);
   if (section.next)
     button.append(element("span", "log-took", duration(new Date(section.next.time) - new Date(section.time))));
   return element("div", `log-row log-section ${status}`, button);
@@ -29,6 +28,13 @@ export function lineRow(seq, line, wanted, showsSource) {
   if (!line) return row;
   row.append(element("span", "log-time", clockTime(new Date(line.time))));
   if (showsSource) row.append(element("span", "log-source", line.source));
-  row.append(element("span", "log-text", ...coloured(line.text, wanted)));
+  row.append(element("span", "log-text", ...coloured(line, wanted)));
   return row;
+}
+
+/** A copy of the row's text if the view is too narrow for it, and otherwise nothing. */
+export function textIfCut(row, width) {
+  const text = row.querySelector(".log-text, .log-title");
+  const isCut = text && (text.scrollWidth > text.clientWidth || text.offsetLeft + text.offsetWidth > width);
+  return isCut ? [...text.cloneNode(true).childNodes] : [];
 }

@@ -4,7 +4,7 @@ import { on } from "../dom.js";
 import { refresh } from "../live.js";
 import { Lines } from "./lines.js";
 import { Outline } from "./outline.js";
-import { lineRow, sectionRow } from "./rows.js";
+import { lineRow, sectionRow, textIfCut } from "./rows.js";
 import { ROW_PIXELS, Scroller } from "./scroller.js";
 import { Search } from "./search.js";
 import { follow } from "./stream.js";
@@ -22,6 +22,7 @@ let isFollowing = !isFinished();
 let isLoaded = false;
 let isDrawDue = false;
 let chosen; // the line that a link, a search or the failure points at
+let chosenRow;
 let drawn = new Map();
 let headerState;
 
@@ -83,6 +84,7 @@ function draw() {
     const seq = outline.seqAt(index);
     const [key, make] = rowFor(seq);
     wanted.set(key, drawn.get(key) ?? make());
+    wanted.get(key).dataset.seq = seq;
     wanted.get(key).classList.toggle("chosen", seq === chosen);
   }
   for (const [key, row] of drawn) if (!wanted.has(key)) row.remove();
@@ -92,6 +94,22 @@ function draw() {
   drawn = wanted;
   sheet.style.top = `${scroller.topOf(first)}px`;
   drawHeader();
+  drawWholeLine();
+}
+
+/** Rows have one height, so a long line is wrapped below them. It stays there while its row is out of view. */
+function drawWholeLine() {
+  const row = sheet.querySelector(".chosen");
+  if (row === chosenRow || (chosen && !row)) return;
+  chosenRow = row;
+  const text = row ? textIfCut(row, viewport.clientWidth) : [];
+  part("whole").querySelector("pre").replaceChildren(...text);
+  part("whole").hidden = !text.length;
+}
+
+function choose(seq) {
+  [chosen, chosenRow, isFollowing] = [seq, undefined, false];
+  drawSoon();
 }
 
 function drawHeader() {
@@ -142,6 +160,7 @@ function showFirstView() {
 
 on("click", "[data-fold]", (button) => {
   const section = outline.sectionOf(Number(button.dataset.fold));
+  if (section.last === section.seq) return choose(section.seq);
   section.folded = !section.folded;
   isFollowing = false;
   draw();
@@ -150,8 +169,14 @@ on("click", "[data-fold]", (button) => {
 on("click", ".log-number", (link, event) => {
   event.preventDefault();
   history.replaceState(null, "", link.href);
-  [chosen, isFollowing] = [Number(link.textContent), false];
-  drawSoon();
+  choose(Number(link.textContent));
+});
+on("click", ".log-text", ({ parentElement: row }) => {
+  if (getSelection().isCollapsed && textIfCut(row, viewport.clientWidth).length) choose(Number(row.dataset.seq));
+});
+on("click", "[data-part=whole] button", () => {
+  choose(undefined);
+  viewport.focus({ preventScroll: true });
 });
 on("click", "[data-step], [data-failure]", (button) => {
   const section = outline.sections.find((each) => each.step === Number(button.dataset.step));
