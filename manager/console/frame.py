@@ -100,7 +100,7 @@ def _with_query(path: str, query: dict[str, Any]) -> str:
 def asked(model: type[Model], **fixed: object) -> Model:
     """An API query, from those parts of the page's own query that it knows."""
     known = {field.alias for field in model.model_fields.values()}
-    given = {key: value for key, value in request.args.items() if key in known and value}
+    given = {key: value for key, value in request.args.items() if key in known and value.strip()}
     return validate(model, {"limit": PAGE_SIZE} | given | fixed)
 
 

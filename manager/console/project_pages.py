@@ -33,24 +33,31 @@ def unfinished_tasks(project: str | None, limit: int) -> tuple[list[TaskView], i
     return [task for each in found for task in each["items"]], sum(each["total"] for each in found)
 
 
+def grid_columns(orders: list[list[str]]) -> list[str]:
+    """The environments that get a column, given each project's. Any others share the last column."""
+    # Of equally common ones, the end of a pipeline matters most.
+    from_end = sorted((place, name) for order in orders for place, name in enumerate(reversed(order)))
+    uses = Counter(name for _, name in from_end)
+    chosen = uses.most_common(_GRID_COLUMNS if len(uses) <= _GRID_COLUMNS else _GRID_COLUMNS - 1)
+    # A column is as far right as any project lists it, so `production` comes after `staging`.
+    places = sorted((place, name) for order in orders for place, name in enumerate(order))
+    last_place = {name: place for place, name in places}
+    return sorted((name for name, _ in chosen), key=last_place.__getitem__)
+
+
 @pages.get("/")
 def front_page() -> Response:
     query = asked(overview.OverviewFilter)
     summaries = overview.get_overview(query)
-    uses = Counter(each["name"] for project in summaries["items"] for each in project["environments"])
-    # An environment's column is as far right as any project lists it, so `production` comes after `staging`.
-    places = sorted(
-        (place, each["name"]) for project in summaries["items"] for place, each in enumerate(project["environments"])
-    )
-    last_place = {name: place for place, name in places}
-    columns = sorted((name for name, _ in uses.most_common(_GRID_COLUMNS)), key=last_place.__getitem__)
+    orders = [[each["name"] for each in project["environments"]] for project in summaries["items"]]
+    columns = grid_columns(orders)
     active, active_total = unfinished_tasks(None, 4)
     return page(
         "overview",
         query=query,
         projects=summaries,
         columns=columns,
-        has_other_column=len(uses) > len(columns),
+        has_other_column=any(name not in columns for order in orders for name in order),
         active=active,
         active_total=active_total,
         choices=choices,

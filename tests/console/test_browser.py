@@ -112,6 +112,26 @@ def test_each_kind_of_object_is_added_edited_and_deleted_in_its_dialogs(site, vi
         expect(row).to_have_count(0)
 
 
+def test_a_refresh_keeps_focus_and_selection_and_warns_when_it_is_late(site, visit):
+    page = visit.page
+    for name in ("row-1", "row-2"):
+        site.call("POST", "credentials", {"name": name, "type": "secret", "value": "hunter2 hunter2"})
+    visit.open("/credentials")
+    row = page.locator("tr").filter(has_text="row-2")
+    row.get_by_role("button", name="Edit").focus()
+    row.locator("strong").evaluate("name => getSelection().selectAllChildren(name)")
+    site.call("DELETE", "credentials/row-1")
+    expect(page.get_by_text("row-1")).to_have_count(0)
+    expect(row.get_by_role("button", name="Edit")).to_be_focused()
+    assert page.evaluate("String(getSelection())") == "row-2"
+
+    page.evaluate("AbortSignal.timeout = () => undefined")  # so only the warning's own clock can show it
+    page.route(page.url, lambda _: None)
+    expect(page.locator("#offline")).to_be_visible()
+    page.unroute(page.url)
+    expect(page.locator("#offline")).to_be_hidden()
+
+
 def test_from_a_new_project_to_a_rollback_and_a_grant(site, visit):
     page, repository, node = visit.page, site.add_repository({"version": "one"}), site.add_runner("node")
     live, gate = site.folder / "srv/current/version", site.gate()
@@ -254,9 +274,10 @@ def test_the_project_form_keeps_what_it_does_not_show_and_shares_it_with_yaml(si
 def test_a_long_log_is_followed_across_a_restart_and_can_be_searched_folded_and_linked(site, visit):
     page, gate, report = visit.page, site.gate(), MARKUP.replace("<", "&lt;")
     case = f'<testsuite><testcase name="{report}"><failure message="no"/></testcase></testsuite>'
+    coloured = rf"\033[31mopen\nred\033[0m plain\n{'wide ' * 60}end\n"
     steps = [
         {"name": "count", "run": "seq -f 'n%g.' 250000"},  # taller than the log's element may be
-        {"name": "check", "run": rf"{gate.wait}; printf '\033[31mred\033[0m plain\n'; echo '{case}' >r.xml; false"},
+        {"name": "check", "run": rf"{gate.wait}; printf '{coloured}'; echo '{case}' >r.xml; false"},
     ]
     steps[1]["reports"] = ["r.xml"]
     task = site.queue(site.add_project(steps=steps))
@@ -278,6 +299,10 @@ def test_a_long_log_is_followed_across_a_restart_and_can_be_searched_folded_and_
     expect(page.locator("#offline")).to_be_hidden()
     expect(line("red").get_by_text("red")).to_have_css("color", "rgb(255, 138, 132)")
     assert page.locator(".log-row").count() < 120
+    page.locator(".log-text").filter(has_text="wide wide").click(position={"x": 5, "y": 5})
+    expect(page.locator(".log-whole pre")).to_have_text("wide " * 60 + "end")
+    visit.press("Close")
+    expect(page.locator(".log-whole")).to_be_hidden()
 
     page.keyboard.press("/")
     page.keyboard.type("N12345")

@@ -9,6 +9,7 @@ import pytest
 
 from manager.auth import passwords
 from manager.auth import store as users
+from manager.console.project_pages import grid_columns
 from manager.db.database import DatabaseUnavailable
 from manager.db.session import NOW
 from manager.tasks.automatic import set_paused
@@ -136,6 +137,7 @@ def test_a_role_is_offered_only_what_it_may_do_and_sees_no_other_project(full, r
 
     calls = {call.rpartition("/")[2] for page in pages.values() for call in page.all("data-call")}
     assert calls == offered | {"password", "POST tokens"}
+    assert ("/tasks/3?dialog=approve" in pages["/"].all("href")) == (role == "maintainer")
     assert not [address for address, page in pages.items() if "hidden-project" in page.response.text]
     for address, status in [*((each, 403) for each in ADMIN_PAGES), ("/projects/2", 404), ("/tasks/6", 404)]:
         response = full.http.get(address, headers=full.people[role])
@@ -161,6 +163,18 @@ def test_a_waiting_task_says_why_without_naming_a_command(full):
     assert "Another build of this project is running" in queued
     assert 'href="/tasks/4"' in queued
     assert "cicd approve" not in waiting + full.http.get("/tasks/2", headers=full.people["viewer"]).text
+
+
+def test_a_search_for_spaces_is_no_search(full):
+    assert "hidden-project" in full.http.get("/?search=+", headers=full.people["admin"]).text
+
+
+def test_the_grid_gives_its_columns_to_the_common_environments_and_the_ends_of_pipelines():
+    long = ["dev", "qa", "demo", "staging", "production"]
+
+    assert grid_columns([long[1:], ["production"]]) == long[1:]
+    assert grid_columns([long]) == ["demo", "staging", "production"]
+    assert grid_columns([long, ["dev"]]) == ["dev", "staging", "production"]
 
 
 def test_errors_are_pages_for_people_and_json_for_programs(full, monkeypatch):

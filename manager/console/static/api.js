@@ -10,7 +10,9 @@ const OWN_WORDS = {
   runner_timeout: t("The runner did not answer in time. Look at its log."),
   queue_full: t("The project's queue is full. Wait, or cancel some of its tasks."),
   not_waiting: t("Someone has already decided on this deploy."),
-  environment_changed: t("The environment's targets or paths have changed since this request. Reject it and deploy again."),
+  environment_changed: t(
+    "The environment's targets or paths have changed since this request. Reject it and deploy again.",
+  ),
   no_previous_release: t("There is no good release before the live one."),
   nothing_live: t("Nothing has been deployed there yet."),
   last_admin: t("This is the only enabled admin. Make another user an admin first."),

@@ -7,8 +7,6 @@ import { fill, readChanges } from "./fields.js";
 import { refresh } from "./live.js";
 import { clearProblems, showProblems } from "./problems.js";
 
-const COLOUR_CODES = /\x1b\[[\d;]*m/g; // some tools print their version in bold
-
 export function prepare(form) {
   fill(form, JSON.parse(form.dataset.values));
   if ("auto" in form.dataset) form.requestSubmit();
@@ -54,7 +52,7 @@ function bind(fragment, values) {
     if (Boolean(valueAt(values, part.dataset.if ?? part.dataset.unless)) !== "if" in part.dataset) part.remove();
   }
   for (const part of fragment.querySelectorAll("[data-text]"))
-    part.textContent = interpolate(part.dataset.text, values).replace(COLOUR_CODES, "");
+    part.textContent = interpolate(part.dataset.text, values);
   for (const part of fragment.querySelectorAll("[data-megabytes]")) {
     part.textContent = `${(values[part.dataset.megabytes] / 2 ** 20).toFixed(1)} MB`;
   }

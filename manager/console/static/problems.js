@@ -4,7 +4,8 @@ import { element, prose, t, toast } from "./dom.js";
 import { places } from "./fields.js";
 
 export function clearProblems(form) {
-  for (const note of form.querySelectorAll(".problem")) note.remove();
+  // An earlier "Saved." must not stand beside a new refusal.
+  for (const note of [...form.querySelectorAll(".problem"), ...document.querySelectorAll(".toast")]) note.remove();
   for (const field of form.querySelectorAll("[aria-invalid]")) {
     field.removeAttribute("aria-invalid");
     field.removeAttribute("aria-describedby");
