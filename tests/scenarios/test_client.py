@@ -48,6 +48,25 @@ def test_apply_run_logs_and_status(site):
     assert site.cicd("api", "get", f"/api/tasks/{task_id}/log").stdout == passed.stdout
 
 
+def test_a_developer_sees_the_pause_after_a_rollback_but_may_not_end_it(site, tmp_path):
+    user = site.unique("user")
+    live = {"name": "live", "targets": [site.target], "path": str(tmp_path), "start": ":", "auto": {"tags": ["v*"]}}
+    project = site.add_project(":", environments=[live])
+    name, member = project["name"], f"projects/{project['id']}/members/{user}"
+    site.call("POST", "users", {"username": user, "password": PASSWORD})
+    site.call("PUT", member, {"role": "developer"})
+    token = site.call("POST", "auth/login", {"username": user, "password": PASSWORD})["token"]
+    for _ in range(2):
+        site.build(project, environment="live")
+    site.wait(site.call("POST", f"projects/{name}/environments/live/rollback", {}))
+
+    assert site.cicd("status", name, CICD_API_TOKEN=token).stdout.endswith(f"Resume them: cicd resume {name} live\n")
+    refused = site.cicd("resume", name, "live", CICD_API_TOKEN=token)
+    assert (refused.returncode, refused.stderr) == (1, "Error: Only a maintainer of the project may do this.\n")
+    assert site.cicd("resume", name, "live").returncode == 0
+    assert "paused" not in site.cicd("status", name, CICD_API_TOKEN=token).stdout
+
+
 def test_api_sends_a_body_and_prints_the_reply(site):
     name = site.unique("凭据")
     created = site.cicd(
