@@ -32,7 +32,7 @@ class Unavailable(ApiError):
 
 
 def no_such_project(reference: str | int) -> NotFound:
-    advice = "GET /api/projects lists those that you may see; an admin creates and grants them."
+    advice = "Check its name. An admin creates projects and grants them."
     return NotFound(f"There is no project {str(reference)[:100]!r}. {advice}")
 
 

@@ -41,5 +41,7 @@ def _reach(document: ProjectDocument) -> Iterator[tuple[str, str, tuple[object, 
         for variable, credential in environment.secrets.items():
             yield f"environments[{index}].secrets.{variable}", "give the project a secret", ("secret", credential)
         for position, placement in enumerate(environment.targets):
-            place = ("target", environment.name, placement.target, placement.path or environment.path)
-            yield f"environments[{index}].targets[{position}]", "set an environment's targets and paths", place
+            field, place = f"environments[{index}].targets[{position}]", ("target", environment.name, placement.target)
+            yield field, "choose an environment's name and targets", place
+            field = field if placement.path else f"environments[{index}].path"
+            yield field, "choose the path", (*place, placement.path or environment.path)

@@ -289,7 +289,7 @@ def test_a_maintainer_cannot_widen_what_a_project_reaches(api, shop):
         ("commitStatus", {"commitStatus": STATUS | {"repo": "team/theirs"}}),
         ("environments[0].secrets.DB", {"environments": [LIVE | {"secrets": {"DB": "registry"}}]}),
         ("environments[0].targets[0]", {"environments": [LIVE | {"targets": ["theirs-web"]}]}),
-        ("environments[0].targets[0]", {"environments": [LIVE | {"path": "/srv/theirs"}]}),
+        ("environments[0].path", {"environments": [LIVE | {"path": "/srv/theirs"}]}),
         ("environments[0].targets[0]", {"environments": [LIVE | {"targets": [{"target": "web", "path": "/etc"}]}]}),
     ]
     for field, changes in attempts:
