@@ -166,6 +166,7 @@ def _load_messages(sql: Sql, notified: str) -> None:
         delivery_id="digest",
         ref="'refs/heads/main'",
         commit_id="digest",
+        tracked=1,
         parameters="'{}'",
         decision="'queued'",
         message="'Queued a build.'",
