@@ -13,6 +13,7 @@ from manager.deploys import api as deploys
 from manager.deploys import runner_api as runner_deploys
 from manager.dispatch import agent_api
 from manager.dispatch import runner_api as runner_sessions
+from manager.dispatch.idle_beats import gather_idle_beats
 from manager.monitor import api as monitor
 from manager.notifications import api as notifications
 from manager.people import api_tokens, audit_log, members, sign_in, users
@@ -40,6 +41,7 @@ def create_app(config: ManagerConfig) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
     app.extensions["cicd"] = Services(config)
+    gather_idle_beats(app)
     app.url_map.converters["id"] = IdConverter
     app.url_map.merge_slashes = False
     all_routes = [*(feature.routes for feature in _FEATURES), *add_console(app)]

@@ -22,6 +22,7 @@ from manager.monitor.wiki import mirror_to_wiki
 from manager.notifications.sender import Sender, forget_old_messages
 from manager.runners.commands import remove_old_synchronous, runners_with_offers
 from manager.tasks.artifacts import remove_spent_relay_files
+from manager.tasks.counts import count_finished_tasks
 from manager.tasks.purge import purge_deleted_projects
 from manager.triggers.clock import forget_old_deliveries, run_due_triggers
 from manager.web.services import Services
@@ -56,6 +57,7 @@ def start_loops(services: Services) -> Group:
     as_leader(sweep_seconds, registry.alert_on_offline_instances)
     as_leader(sweep_seconds, remove_spent_relay_files)
     as_leader(sweep_seconds, purge_deleted_projects)
+    as_leader(5, lambda leader: count_finished_tasks(leader.db))
     as_leader(sweep_seconds, watch_runners)
     as_leader(sweep_seconds, mirror_to_wiki)
     as_leader(0.5, run_due_triggers)

@@ -1,5 +1,7 @@
 """Imported by each gunicorn worker, after gevent has patched it."""
 
+import gc
+
 from manager.app import create_app
 from manager.config import process_config
 from manager.loops import start_loops
@@ -8,4 +10,8 @@ from shared.logsetup import configure_logging
 config = process_config()
 configure_logging(config.log, f"cicd-manager-{config.server.port}")
 app = create_app(config)
+# The collector stops everything while it walks. It need not walk the modules, nor thousands of parked polls often.
+gc.collect()
+gc.freeze()
+gc.set_threshold(20_000, 20, 20)
 loops = start_loops(app.extensions["cicd"])

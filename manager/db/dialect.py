@@ -1,6 +1,7 @@
 """The one seam between our SQL and the two databases.
 
-Statements use `?` for values, `NOW_MS()` for the database's clock and `FOR UPDATE` or `FOR SHARE` for row locks.
+Statements use `?` for values, `NOW_MS()` for the database's clock and `FOR UPDATE`, `FOR UPDATE SKIP LOCKED` or
+`FOR SHARE` for row locks.
 """
 
 import hashlib
@@ -135,7 +136,7 @@ class Sqlite(Dialect):
 def _to_sqlite(sql: str) -> str:
     # Without AUTOINCREMENT, SQLite would reuse the highest deleted id.
     sql = sql.replace("BIGINT PRIMARY KEY AUTO_INCREMENT", "INTEGER PRIMARY KEY AUTOINCREMENT")
-    return sql.replace(" FOR UPDATE", "").replace(" FOR SHARE", "")
+    return sql.replace(" FOR UPDATE", "").replace(" SKIP LOCKED", "").replace(" FOR SHARE", "")
 
 
 class _MysqlConnection(pymysql.Connection):

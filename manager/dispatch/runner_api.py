@@ -11,12 +11,13 @@ from manager.credentials.store import reveal
 from manager.db.session import Reader
 from manager.db.wakeups import runner_topic
 from manager.dispatch import sessions
+from manager.dispatch.idle_beats import Beat, record_if_idle
 from manager.errors import Forbidden
 from manager.monitor import rounds
 from manager.routes.declare import Routes
 from manager.runners import commands, keys
-from manager.runners.identity import Credentials, authenticate, runner_call
-from manager.runners.store import Runner
+from manager.runners.identity import Credentials, authenticate, runner_call, sender_of, unchecked_call
+from manager.runners.store import Caller, find_poller
 from manager.tasks.ownership import own_command
 from manager.web.inputs import body
 from manager.web.parking import client_socket, park, refuse_if_client_left
@@ -61,9 +62,12 @@ def register() -> Registered:
 def heartbeat() -> Cancellations:
     """Show that the runner is alive, and learn which tasks to stop."""
     manager = services()
-    runner, call = runner_call(Heartbeat)
+    credentials, call = unchecked_call(Heartbeat)
     refuse_if_client_left()  # it would lack the tasks that have begun since
-    canceled = manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)
+    canceled = []
+    if not (runner := record_if_idle(Beat(credentials, call))):
+        runner = sender_of(call, manager.db.read(authenticate, credentials))
+        canceled = manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)
     if not call.patrols:
         return Cancellations(canceled=canceled)
     threshold = manager.config.patrol.stale_seconds
@@ -74,22 +78,20 @@ def heartbeat() -> Cancellations:
 def poll_commands() -> Commands | None:
     """Wait for commands. 204 means that there were none."""
     manager = services()
-    runner, call = runner_call(Poll)
-    credentials = Credentials.of_request()
+    credentials, call = unchecked_call(Poll)
     deadline = time.monotonic() + (call.wait or manager.config.agent.command_wait_seconds)
-
-    def has_offers(db: Reader) -> bool:
-        # While parked, the runner may have been disabled, superseded or given a new token.
-        return commands.has_offers(db, authenticate(db, credentials).id)
-
-    with park(manager, runner_topic(runner.id), client_socket()) as parked:
-        while not (manager.db.read(has_offers) and (offers := manager.db.write(commands.claim, runner.id))):
+    with park(manager, runner_topic(call.agent_id), client_socket()) as parked:
+        while True:
+            # Each time, since a parked runner may have been disabled, superseded or given a new token.
+            runner = sender_of(call, credentials.admit(manager.db.read(find_poller, credentials.token_hash)))
+            if runner.has_offers and (offers := manager.db.write(commands.claim, runner.id)):
+                break
             if not parked.wait(deadline - time.monotonic()) or time.monotonic() >= deadline:
                 return None
     return Commands(items=manager.db.read(_handed_over, runner, offers, manager.config.auth.encrypt_key))
 
 
-def _handed_over(db: Reader, runner: Runner, offers: list[commands.Offer], encrypt_key: str) -> list[Command]:
+def _handed_over(db: Reader, runner: Caller, offers: list[commands.Offer], encrypt_key: str) -> list[Command]:
     revoked = keys.revoked_fingerprints(db, runner.id) if runner.kind == "agent" else []
     items = []
     for offer in offers:

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from manager.db.paging import newest_page
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.db.wakeups import OUTBOX
 from manager.errors import NotFound
@@ -74,12 +75,8 @@ def get_message(db: Reader, message_id: int, lock: bool = False) -> OutboxMessag
 
 
 def list_messages(db: Reader, limit: int, offset: int, **wanted: str | int | None) -> tuple[list[OutboxMessage], int]:
-    """Newest first, and how many there are in all. `wanted` has values of columns, where None means any."""
-    given = {column: value for column, value in wanted.items() if value is not None}
-    where = "WHERE " * bool(given) + " AND ".join(f"{column} = ?" for column in given)
-    sql = f"{SELECT} {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-    messages = db.records(OutboxMessage, sql, *given.values(), limit, offset)
-    return messages, db.value(f"SELECT COUNT(*) FROM outbox_message {where}", *given.values())
+    rows, total = newest_page(db, "outbox_message", columns(OutboxMessage), wanted, limit, offset)
+    return [OutboxMessage(**row) for row in rows], total
 
 
 def last_of_task(db: Reader, task_id: int, kind: Kind) -> OutboxMessage | None:

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from manager.auth.access import Access
 from manager.auth.guard import enter_project
-from manager.db.session import Reader
+from manager.db.paging import newest_page
 from manager.routes.declare import Listing, Routes, listing
 from manager.web.inputs import Page
 from manager.web.replies import rfc3339
@@ -42,15 +42,8 @@ def list_audit_entries(query: AuditFilter) -> Listing[AuditEntryView]:
     # An id is taken as it is, since the project may have been deleted.
     project_id = project and (int(project[:16]) if project.isdecimal() else enter_project(project))
     wanted = {"username": query.username, "project_id": project_id, "action": query.action}
-    equal = {column: value for column, value in wanted.items() if value is not None}
-    source = "FROM audit_entry WHERE " + " AND ".join(["1 = 1", *(f"{column} = ?" for column in equal)])
-
-    def read(db: Reader) -> Listing[AuditEntryView]:
-        sql = f"SELECT * {source} ORDER BY id DESC LIMIT ? OFFSET ?"
-        rows = db.rows(sql, *equal.values(), query.limit, query.offset)
-        return listing(list(map(_describe, rows)), db.value(f"SELECT COUNT(*) {source}", *equal.values()))
-
-    return services().db.read(read)
+    rows, total = services().db.read(newest_page, "audit_entry", "*", wanted, query.limit, query.offset)
+    return listing(list(map(_describe, rows)), total)
 
 
 def _describe(row: dict[str, Any]) -> AuditEntryView:

@@ -17,6 +17,7 @@ _KEEP_SYNCHRONOUS_MS = 8 * 86_400_000  # longer than any wait for one
 UNACKED = ("pending", "claimed")
 OPEN = (*UNACKED, "acked")
 _IS_UNACKED = "status IN ('pending', 'claimed')"
+IS_ON_OFFER = f"{_IS_UNACKED} AND offer_at <= NOW_MS()"
 _IS_OPEN = "status IN ('pending', 'claimed', 'acked')"
 
 
@@ -72,19 +73,14 @@ def send(
     )
 
 
-def has_offers(db: Reader, runner_id: int) -> bool:
-    sql = f"SELECT id FROM agent_command WHERE {_IS_UNACKED} AND agent_id = ? AND offer_at <= NOW_MS() LIMIT 1"
-    return db.value(sql, runner_id) is not None
-
-
 def runners_with_offers(db: Reader) -> list[int]:
-    return db.column(f"SELECT DISTINCT agent_id FROM agent_command WHERE {_IS_UNACKED} AND offer_at <= NOW_MS()")
+    return db.column(f"SELECT DISTINCT agent_id FROM agent_command WHERE {IS_ON_OFFER}")
 
 
 def claim(tx: Transaction, runner_id: int) -> list[Offer]:
     offers = tx.records(
         Offer,
-        f"SELECT {columns(Offer)} FROM agent_command WHERE {_IS_UNACKED} AND agent_id = ? AND offer_at <= NOW_MS()"
+        f"SELECT {columns(Offer)} FROM agent_command WHERE {IS_ON_OFFER} AND agent_id = ?"
         " ORDER BY id LIMIT ? FOR UPDATE",
         runner_id,
         MAX_PER_POLL,

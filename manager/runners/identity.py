@@ -9,12 +9,14 @@ from manager.auth.tokens import hash_token
 from manager.db.session import Reader
 from manager.errors import ApiError, Conflict, Forbidden
 from manager.runners import store
-from manager.runners.store import Runner
+from manager.runners.store import Caller, Runner
 from manager.web.inputs import body, query
 from manager.web.services import services
 from shared.protocol import SESSION_HEADER, TOKEN_HEADER, FromRunner
+from shared.validation import Invalid
 
 Call = TypeVar("Call", bound=FromRunner)
+Found = TypeVar("Found", bound=Caller)
 
 
 @dataclass(frozen=True)
@@ -24,40 +26,71 @@ class Credentials:
 
     @classmethod
     def of_request(cls) -> "Credentials":
-        return cls(request.headers.get(TOKEN_HEADER, "").strip(), request.headers.get(SESSION_HEADER) or None)
+        headers = request.headers
+        return cls(headers.get(TOKEN_HEADER, "").strip(), headers.get(SESSION_HEADER) or None)
+
+    @property
+    def token_hash(self) -> str:
+        return hash_token(self.token)
+
+    def refusal(self, runner: Caller) -> ApiError | None:
+        """For the runner whose token this is."""
+        if not runner.enabled:
+            return Forbidden(
+                "runner_disabled",
+                f"The {runner.kind} {runner.name} is disabled. "
+                f'PUT /api/{runner.kind}s/{runner.id} {{"enabled": true}} enables it.',
+            )
+        if runner.session and self.session not in (None, runner.session):  # a restore forgets sessions
+            return Conflict(
+                "superseded",
+                f"Another process has registered as the {runner.kind} {runner.name}, so this one must stop. "
+                "Give each runner a token of its own.",
+            )
+        return None
+
+    def admit(self, runner: Found | None) -> Found:
+        if not runner:
+            problem = "The manager does not know this token" if self.token else f"{TOKEN_HEADER} is missing"
+            raise ApiError(
+                401,
+                "unauthorized",
+                f"{problem}. Create the runner or reset its token (POST /api/agents/:id/token, or "
+                "/api/nodes/:id/token), put the token in server.token of the runner's config and restart it.",
+            )
+        if refusal := self.refusal(runner):
+            raise refusal
+        return runner
 
 
 def authenticate(db: Reader, credentials: Credentials) -> Runner:
-    runner = store.find_by_token_hash(db, hash_token(credentials.token))
-    if not runner:
-        problem = "The manager does not know this token" if credentials.token else f"{TOKEN_HEADER} is missing"
-        raise ApiError(
-            401,
-            "unauthorized",
-            f"{problem}. Create the runner or reset its token (POST /api/agents/:id/token, or /api/nodes/:id/token), "
-            "put the token in server.token of the runner's config and restart it.",
-        )
-    if not runner.enabled:
-        raise Forbidden(
-            "runner_disabled",
-            f"The {runner.kind} {runner.name} is disabled. "
-            f'PUT /api/{runner.kind}s/{runner.id} {{"enabled": true}} enables it.',
-        )
-    if runner.session and credentials.session not in (None, runner.session):  # a restore forgets sessions
-        raise Conflict(
-            "superseded",
-            f"Another process has registered as the {runner.kind} {runner.name}, so this one must stop. "
-            "Give each runner a token of its own.",
-        )
-    return runner
+    return credentials.admit(store.find_by_token_hash(db, credentials.token_hash))
 
 
 def runner_call(model: type[Call]) -> tuple[Runner, Call]:
     """The calling runner and its message, which is the body of a POST and the query of anything else."""
     runner = services().db.read(authenticate, Credentials.of_request())
-    call = body(model) if request.method == "POST" else query(model)
+    call = _message(model)
+    return sender_of(call, runner), call
+
+
+def unchecked_call(model: type[Call]) -> tuple[Credentials, Call]:
+    """For the frequent calls, whose handlers admit the runner in a statement that does more."""
+    credentials = Credentials.of_request()
+    try:
+        return credentials, _message(model)
+    except (ApiError, Invalid):
+        services().db.read(authenticate, credentials)  # a stranger is told only that
+        raise
+
+
+def sender_of(call: FromRunner, runner: Found) -> Found:
     if call.agent_id != runner.id:
         raise Forbidden(
             "token_mismatch", f"agentId {call.agent_id} is not this token's runner, whose id is {runner.id}."
         )
-    return runner, call
+    return runner
+
+
+def _message(model: type[Call]) -> Call:
+    return body(model) if request.method == "POST" else query(model)

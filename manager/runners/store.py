@@ -3,17 +3,29 @@ from dataclasses import dataclass
 from manager.db.references import matching
 from manager.db.session import Reader, Transaction, columns, marks
 from manager.errors import NotFound
+from manager.runners.commands import IS_ON_OFFER
 from shared.protocol import RunnerKind
 from shared.validation import Invalid, suggest
 
 
 @dataclass(frozen=True)
-class Runner:
+class Caller:
+    """As much of a runner as it takes to admit its call."""
+
     id: int
     kind: RunnerKind
     name: str
     session: str | None
     enabled: int
+
+
+@dataclass(frozen=True)
+class Poller(Caller):
+    has_offers: int
+
+
+@dataclass(frozen=True)
+class Runner(Caller):
     capacity: int
     labels: str
     description: str | None
@@ -37,6 +49,25 @@ _SELECT = f"SELECT {columns(Runner)} FROM agent"
 
 def find_by_token_hash(db: Reader, token_hash: str) -> Runner | None:
     return db.record(Runner, f"{_SELECT} WHERE token_hash = ?", token_hash)
+
+
+def find_poller(db: Reader, token_hash: str) -> Poller | None:
+    offers = f"SELECT 1 FROM agent_command WHERE agent_id = agent.id AND {IS_ON_OFFER}"
+    sql = f"SELECT {columns(Caller)}, EXISTS ({offers}) FROM agent WHERE token_hash = ?"
+    return db.record(Poller, sql, token_hash)
+
+
+def lock_idle(tx: Transaction, token_hashes: list[str]) -> dict[str, Runner]:
+    """Those that have no open command, by their token's hash. One whose row is locked must not hold up the rest."""
+    sql = f"SELECT token_hash, {columns(Runner)} FROM agent WHERE token_hash IN ({marks(token_hashes)})"
+    runners = {row.pop("token_hash"): Runner(**row) for row in tx.rows(f"{sql} FOR UPDATE SKIP LOCKED", *token_hashes)}
+    busy = count_unfinished_tasks(tx, [runner.id for runner in runners.values()])
+    return {token_hash: runner for token_hash, runner in runners.items() if runner.id not in busy}
+
+
+def note_heard(tx: Transaction, runner_ids: list[int]) -> None:
+    sql = f"UPDATE agent SET online_at = NOW_MS(), last_heartbeat_at = NOW_MS() WHERE id IN ({marks(runner_ids)})"
+    tx.execute(sql, *runner_ids)
 
 
 def find_runner(db: Reader, kind: RunnerKind, reference: str | int, lock: bool = False) -> Runner | None:
@@ -90,7 +121,10 @@ def has_reached_a_node(db: Reader, task_id: int) -> bool:
 
 
 def count_unfinished_tasks(db: Reader, runner_ids: list[int]) -> dict[int, int]:
-    """A task's commands end with it, so a runner has a task for as long as it has an open command for it."""
+    """A task's commands end with it, so a runner has a task for as long as it has an open command for it.
+
+    A runner whose open commands belong to no task has a count of 0, and one that has none is left out.
+    """
     rows = db.rows(
         "SELECT agent_id, COUNT(DISTINCT task_id) AS tasks FROM agent_command"
         f" WHERE status IN ('pending', 'claimed', 'acked') AND agent_id IN ({marks(runner_ids)}) GROUP BY agent_id",

@@ -13,6 +13,7 @@ from manager.routes.changes import change
 from manager.routes.declare import Listing, Routes, listing
 from manager.tasks import artifacts, cases, lifecycle, logs, queue, store, streams
 from manager.tasks.creation import Trigger
+from manager.tasks.listing import task_page
 from manager.tasks.store import Task, TaskKind, TaskStatus
 from manager.tasks.view import TaskView, describe_tasks
 from manager.web.inputs import Page
@@ -77,7 +78,7 @@ def list_tasks(query: TaskFilter) -> Listing[TaskView]:
     """List the tasks that you may see, newest first."""
     manager = services()
     within = guard.enter_project(query.project_id) if query.project_id else current_user()
-    tasks, total = manager.db.read(store.list_tasks, within, query.status, query.kind, query.limit, query.offset)
+    tasks, total = manager.db.read(task_page, within, query.status, query.kind, query.limit, query.offset)
     return listing(manager.db.read(describe_tasks, tasks, manager.config.agent), total)
 
 

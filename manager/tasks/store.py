@@ -1,13 +1,13 @@
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from manager.auth.grants import granted_to
-from manager.auth.store import User
 from manager.db.session import Reader, Transaction, columns, marks
 from manager.errors import no_such_task
+from manager.tasks.counts import uncount
 
 TaskStatus = Literal["waiting", "queued", "running", "success", "failed", "canceled"]
 TaskKind = Literal["build", "deploy", "restart"]
+FINISHED = ("success", "failed", "canceled")
 
 
 @dataclass(frozen=True)
@@ -57,39 +57,25 @@ class Task:
 
     @property
     def is_finished(self) -> bool:
-        return self.status in ("success", "failed", "canceled")
+        return self.status in FINISHED
 
     @property
     def is_automatic(self) -> bool:
         return self.auto_number is not None
 
 
-_SELECT = f"SELECT {columns(Task)} FROM task"
+SELECT = f"SELECT {columns(Task)} FROM task"
 _VISIBLE = "project_id NOT IN (SELECT id FROM project WHERE name IS NULL)"
 
 
 def find_task(db: Reader, task_id: int, lock: bool = False) -> Task | None:
-    return db.record(Task, f"{_SELECT} WHERE id = ? AND {_VISIBLE}{' FOR UPDATE' * lock}", task_id)
+    return db.record(Task, f"{SELECT} WHERE id = ? AND {_VISIBLE}{' FOR UPDATE' * lock}", task_id)
 
 
 def get_task(db: Reader, task_id: int, lock: bool = False) -> Task:
     if task := find_task(db, task_id, lock):
         return task
     raise no_such_task(task_id)
-
-
-def list_tasks(
-    db: Reader, within: int | User, status: TaskStatus | None, kind: str | None, limit: int, offset: int
-) -> tuple[list[Task], int]:
-    """Of one project, or of all that a user may see. Newest first, and how many there are in all."""
-    project_id = within if isinstance(within, int) else None
-    conditions = ["project_id = ?"] if isinstance(within, int) else [_VISIBLE, granted_to(within, "project_id")]
-    conditions += ["status = ?"] * bool(status) + ["kind = ?"] * bool(kind)
-    values: list[Any] = [value for value in (project_id, status, kind) if value]
-    where = f"WHERE {' AND '.join(conditions)}"
-    order = "number" if project_id and not status else "id"  # the same order, by the index that fits
-    tasks = db.records(Task, f"{_SELECT} {where} ORDER BY {order} DESC LIMIT ? OFFSET ?", *values, limit, offset)
-    return tasks, db.value(f"SELECT COUNT(*) FROM task {where}", *values)
 
 
 def count_queued(db: Reader, project_id: int) -> int:
@@ -144,12 +130,12 @@ def running_deploys(db: Reader, environment_ids: set[int | None]) -> dict[int | 
 
 
 def unfinished_in_environment(tx: Transaction, environment_id: int) -> list[Task]:
-    sql = f"{_SELECT} WHERE environment_id = ? AND status IN ('waiting', 'queued', 'running') ORDER BY id FOR UPDATE"
+    sql = f"{SELECT} WHERE environment_id = ? AND status IN ('waiting', 'queued', 'running') ORDER BY id FOR UPDATE"
     return tx.records(Task, sql, environment_id)
 
 
 def unfinished_builds(db: Reader, project_id: int) -> list[Task]:
-    sql = f"{_SELECT} WHERE project_id = ? AND status IN ('queued', 'running') AND kind = 'build'"
+    sql = f"{SELECT} WHERE project_id = ? AND status IN ('queued', 'running') AND +kind = 'build'"  # by status
     return sorted(db.records(Task, sql, project_id), key=lambda task: task.id)
 
 
@@ -182,4 +168,5 @@ def oldest_task_ids(db: Reader, project_id: int, limit: int) -> list[int]:
 
 
 def erase_task(tx: Transaction, task_id: int) -> None:
+    uncount(tx, task_id)
     tx.execute("DELETE FROM task WHERE id = ?", task_id)

@@ -105,7 +105,9 @@ class Runner:
         return self.post("heartbeat", runningTasks=running, **body).json["canceled"]
 
     def poll(self):
-        return self.get("commands").json["items"] if self.manager.db.read(commands.has_offers, self.id) else []
+        return (
+            self.get("commands").json["items"] if self.id in self.manager.db.read(commands.runners_with_offers) else []
+        )
 
     def ack(self, command, status="acked", **body):
         return self.post(f"commands/{command['id']}/ack", status=status, **body)
