@@ -5,10 +5,11 @@ from statistics import median
 from typing_extensions import TypedDict
 
 from manager.auth.access import Access
-from manager.db.session import Reader
+from manager.db.session import Reader, Row
 from manager.deploys import going_back, record
 from manager.projects.store import current_document, find_environment_id, get_project
 from manager.routes.declare import Listing, Routes, listing
+from manager.tasks.listing import MAX_MERGED_PROJECTS, newest_of_each
 from manager.tasks.store import TaskStatus, get_task
 from manager.web.replies import rfc3339
 from manager.web.services import services
@@ -45,32 +46,34 @@ class ReleaseView(TypedDict):
     previous: bool  # where a rollback goes unless told otherwise
 
 
-def recent_builds(db: Reader, project_id: int, count: int) -> list[BuildBrief]:
-    """Newest first."""
-    rows = db.rows(
-        "SELECT id, number, status, ref, commit_message, created_at, finished_at - started_at AS took FROM task"
-        " WHERE project_id = ? AND kind = 'build' ORDER BY number DESC LIMIT ?",
-        project_id,
-        count,
-    )
-    return [
-        {
-            "id": row["id"],
-            "number": row["number"],
-            "status": row["status"],
-            "ref": row["ref"],
-            "commitMessage": row["commit_message"],
-            "createdAt": rfc3339(row["created_at"]),
-            "durationMs": row["took"],
-        }
-        for row in rows
-    ]
+def recent_builds(db: Reader, project_ids: list[int], count: int) -> dict[int, list[BuildBrief]]:
+    """Of each project, newest first."""
+    selected = "id, project_id, number, status, ref, commit_message, created_at, finished_at - started_at AS took"
+    builds: dict[int, list[BuildBrief]] = {project_id: [] for project_id in project_ids}
+    for start in range(0, len(project_ids), MAX_MERGED_PROJECTS):
+        some = project_ids[start : start + MAX_MERGED_PROJECTS]
+        sql = newest_of_each(some, selected, " AND kind = 'build'", "number", count)
+        for row in db.rows(f"{sql} ORDER BY number DESC"):
+            builds[row["project_id"]].append(_brief(row))
+    return builds
+
+
+def _brief(row: Row) -> BuildBrief:
+    return {
+        "id": row["id"],
+        "number": row["number"],
+        "status": row["status"],
+        "ref": row["ref"],
+        "commitMessage": row["commit_message"],
+        "createdAt": rfc3339(row["created_at"]),
+        "durationMs": row["took"],
+    }
 
 
 @routes.get("/trend", Access.VIEWER)
 def get_trend(project: str) -> Trend:
     """Those of the last 40 builds that succeeded or failed, newest first."""
-    recent = services().db.read(recent_builds, int(project), _TREND_BUILDS)
+    recent = services().db.read(recent_builds, [int(project)], _TREND_BUILDS)[int(project)]
     builds = [build for build in recent if build["status"] in ("success", "failed")]
     good = [build["durationMs"] or 0 for build in builds if build["status"] == "success"]
     return {

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from manager.auth.access import Access
@@ -11,7 +12,7 @@ from manager.auth.guard import current_user
 from manager.console.history import BuildBrief, recent_builds
 from manager.db.session import Reader, Row, columns, marks
 from manager.projects.document import Environment
-from manager.projects.store import Project, current_document
+from manager.projects.store import Project
 from manager.routes.declare import Listing, Routes, listing
 from manager.tasks.store import TaskStatus
 from manager.web.inputs import Page
@@ -26,6 +27,12 @@ _BUILDS_SHOWN = 10
 
 class OverviewFilter(Page):
     search: Label | None = None  # a part of the project's name
+
+
+class _OnlyEnvironments(BaseModel):
+    """Of a stored document, which takes several times as long to check whole."""
+
+    environments: list[Environment] = []
 
 
 class LiveBuild(TypedDict):
@@ -73,18 +80,29 @@ def get_overview(query: OverviewFilter) -> Listing[ProjectSummary]:
 def _summarize(db: Reader, projects: list[Project]) -> list[ProjectSummary]:
     ids = [project.id for project in projects]
     records, changes = _target_records(db, ids), _changes(db, ids)
+    builds, environments = recent_builds(db, ids, _BUILDS_SHOWN), _environments(db, ids)
     return [
         {
             "id": project.id,
             "name": project.name,
-            "builds": recent_builds(db, project.id, _BUILDS_SHOWN),
+            "builds": builds[project.id],
             "environments": [
                 _summarize_environment(each, records[project.id, each.name], changes.get((project.id, each.name)))
-                for each in current_document(db, project).environments
+                for each in environments[project.id]
             ],
         }
         for project in projects
     ]
+
+
+def _environments(db: Reader, project_ids: list[int]) -> dict[int, list[Environment]]:
+    rows = db.rows(
+        "SELECT id, document FROM project JOIN project_revision AS stored_as"
+        f" ON project_id = id AND stored_as.revision = project.revision WHERE id IN ({marks(project_ids)})",
+        *project_ids,
+    )
+    parsed = {row["id"]: _OnlyEnvironments.model_validate_json(row["document"]).environments for row in rows}
+    return defaultdict(list, parsed)
 
 
 def _target_records(db: Reader, project_ids: list[int]) -> dict[tuple[int, str], list[Row]]:

@@ -10,7 +10,7 @@ import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import Enum, auto
 from functools import cache, lru_cache
 from pathlib import Path
@@ -25,6 +25,7 @@ from manager.config import MysqlAddress
 from manager.threads import in_thread
 
 LOCK_WAIT_SECONDS = 5
+_LONGEST_STATEMENT_SECONDS = 3600
 
 
 class Fault(Enum):
@@ -60,6 +61,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def named_lock(self, connection: Any, name: str) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def patiently(self, connection: Any) -> AbstractContextManager[None]:
+        """Inside, a statement may take as long as indexing a large table does."""
 
     @abstractmethod
     def hold_lock(self, connection: Any, name: str) -> None:
@@ -121,6 +126,9 @@ class Sqlite(Dialect):
             yield
         finally:
             lock.release()
+
+    def patiently(self, connection: Any) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def hold_lock(self, connection: Any, name: str) -> None:
         pass
@@ -218,6 +226,14 @@ class Mysql(Dialect):
         finally:
             with suppress(pymysql.Error):  # a lost connection has lost its lock too
                 self._call(connection, "RELEASE_LOCK(%s)", name)
+
+    @contextmanager
+    def patiently(self, connection: Any) -> Iterator[None]:
+        usual, connection._read_timeout = connection._read_timeout, _LONGEST_STATEMENT_SECONDS
+        try:
+            yield
+        finally:
+            connection._read_timeout = usual
 
     def hold_lock(self, connection: Any, name: str) -> None:
         # After a break in the network, the server may still keep our last connection, and the lock with it.

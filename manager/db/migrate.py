@@ -53,7 +53,8 @@ def exclusively(db: Database) -> Iterator[Schema]:
                 break
         else:
             raise DatabaseUnavailable("another instance has been migrating or restoring it for too long")
-        yield schema_of(connection, db.dialect)
+        with db.dialect.patiently(connection):
+            yield schema_of(connection, db.dialect)
 
 
 def _refuse_unfinished_restore(schema: Schema) -> None:

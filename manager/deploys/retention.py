@@ -17,6 +17,7 @@ from manager.errors import NotFound
 from manager.projects.store import Project, get_project, load_document
 from manager.storage.errors import StorageUnavailable
 from manager.tasks.purge import purge_task
+from manager.tasks.store import UNINDEXED_KIND
 from manager.web.services import Services
 
 _PROJECTS_PER_ROUND = 200
@@ -88,7 +89,7 @@ def _needed_tasks(db: Reader, project: Project) -> set[int | None]:
         for goal in record.deployments_of_origin(db, environment_id, origin_id) if origin_id else []:
             releases += _with_the_way_back(db, goal)
 
-    latest = "SELECT id FROM task WHERE project_id = ? AND status = 'success' AND kind = 'build'"
+    latest = f"SELECT id FROM task WHERE project_id = ? AND status = 'success' AND {UNINDEXED_KIND} = 'build'"
     for also in ("", " AND trusted = 1"):  # a fork's build cannot be deployed, so it must not displace one that can
         needed.add(db.value(f"{latest}{also} ORDER BY id DESC LIMIT 1", project.id))
 

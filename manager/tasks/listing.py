@@ -5,7 +5,7 @@ from manager.auth.store import User
 from manager.db.session import Reader
 from manager.projects.store import deleted_project_ids
 from manager.tasks.counts import count_tasks
-from manager.tasks.store import FINISHED, SELECT, Task, TaskKind, TaskStatus
+from manager.tasks.store import FINISHED, SELECT, UNINDEXED_KIND, Task, TaskKind, TaskStatus
 
 MAX_MERGED_PROJECTS = 100
 
@@ -18,10 +18,10 @@ def task_page(
     total = count_tasks(db, projects, status, kind)
     if total <= offset:
         return [], total
-    # Of two filters, the rarer one chooses the index. A `+` keeps SQLite from using a column's.
+    # Of two filters, the rarer one chooses the index.
     by_status = status and (status not in FINISHED or kind in (None, "build"))
-    filters = f" AND {'+' * (not by_status)}status = ?" * bool(status)
-    filters += f" AND {'+' * bool(by_status)}kind = ?" * bool(kind)
+    by = ("status", UNINDEXED_KIND) if by_status else ("LOWER(status)", "kind")
+    filters = "".join(f" AND {column} = ?" for column, value in zip(by, (status, kind), strict=True) if value)
     values = [value for value in (status, kind) if value]
     if project_ids and len(project_ids) <= MAX_MERGED_PROJECTS:
         order = "id" if by_status else "number"  # the same order, by the index that fits
@@ -29,6 +29,7 @@ def task_page(
         ids = f"{newest} ORDER BY id DESC LIMIT ? OFFSET ?"
         values *= len(project_ids)
     else:
+        # With the `+`, SQLite walks back from the newest task in place of sorting all those of the projects.
         ids = f"SELECT id FROM task WHERE +{projects}{filters} ORDER BY id DESC LIMIT ? OFFSET ?"
     sql = f"{SELECT} JOIN (SELECT id AS listed_id FROM ({ids}) AS ids) AS listed ON id = listed_id ORDER BY id DESC"
     return db.records(Task, sql, *values, limit, offset), total
@@ -51,7 +52,7 @@ def _scope(db: Reader, within: int | User) -> tuple[list[int] | None, str]:
         deleted = deleted_project_ids(db)
         return None, f"project_id NOT IN ({_listed(deleted)})" if deleted else "1 = 1"
     else:
-        ids = db.column(f"SELECT id FROM project WHERE +name IS NOT NULL AND {granted_to(within, 'id')}")
+        ids = db.column(f"SELECT id FROM project WHERE name IS NOT NULL AND {granted_to(within, 'id')}")
     return ids, f"project_id IN ({_listed(ids)})"
 
 

@@ -65,6 +65,8 @@ class Task:
 
 
 SELECT = f"SELECT {columns(Task)} FROM task"
+# Beside a status: most tasks are builds, so an index on the kind would lead through all of history.
+UNINDEXED_KIND = "LOWER(kind)"
 _VISIBLE = "project_id NOT IN (SELECT id FROM project WHERE name IS NULL)"
 
 
@@ -135,7 +137,7 @@ def unfinished_in_environment(tx: Transaction, environment_id: int) -> list[Task
 
 
 def unfinished_builds(db: Reader, project_id: int) -> list[Task]:
-    sql = f"{SELECT} WHERE project_id = ? AND status IN ('queued', 'running') AND +kind = 'build'"  # by status
+    sql = f"{SELECT} WHERE project_id = ? AND status IN ('queued', 'running') AND {UNINDEXED_KIND} = 'build'"
     return sorted(db.records(Task, sql, project_id), key=lambda task: task.id)
 
 

@@ -115,10 +115,14 @@ def _load(sql: Sql, plan: Iterator[tuple[object, ...]], models: dict[str, int]) 
         commit_id="CASE WHEN model.commit_id IS NOT NULL THEN digest END",
         environment_id="CASE WHEN model.environment_id IS NOT NULL THEN environment.id END",
         log_lines=0,
+        counted="model.finished_at IS NOT NULL",
         created_at="moment",
         started_at="model.started_at - model.created_at + moment",
         finished_at="model.finished_at - model.created_at + moment",
     )
+    sql.run("DELETE FROM task_count")
+    sorts = {name: name for name in ("project_id", "kind", "status")}
+    sql.insert_from("task_count", f"task WHERE counted = 1 GROUP BY {', '.join(sorts)}", **sorts, tasks="COUNT(*)")
     sql.run("UPDATE project SET last_task_number = (SELECT MAX(number) FROM task WHERE project_id = project.id)")
     of_task = "planned CROSS JOIN {} model ON model.task_id = sort"
     sql.copy("artifact", of_task.format("artifact") + " WHERE store = 'artifact'", task_id="task", created_at="moment")
