@@ -13,6 +13,8 @@ from gunicorn.workers.ggevent import GeventWorker
 
 DRAIN_SECONDS = 5
 STALLED_CLIENT_SECONDS = 300
+# Each takes 20 KB. Past this number, a runner connects anew for each heartbeat.
+MAX_IDLE_CONNECTIONS = 1000
 # Longer than our nginx config keeps an idle connection, so that no request can cross our closing it.
 _IDLE_SECONDS = 3
 _TICK_SECONDS = 0.1
@@ -36,7 +38,8 @@ class Worker(GeventWorker):
     def handle_request(self, listener_name: Any, req: Any, sock: Any, addr: Any) -> Any:
         self._idle_since.pop(sock, None)
         sock.settimeout(STALLED_CLIENT_SECONDS)
-        if self._draining:
+        is_spare = len(self._idle_since) >= MAX_IDLE_CONNECTIONS and req.path.endswith("/agent/heartbeat")
+        if self._draining or is_spare:
             req.force_close()  # the reply says so, and the client sends nothing more here
         super().handle_request(listener_name, req, sock, addr)
         self._idle_since[sock] = time.monotonic()

@@ -2,11 +2,14 @@
 
 import gc
 
+import gevent
+
 from manager.app import create_app
 from manager.config import process_config
 from manager.loops import start_loops
 from shared.logsetup import configure_logging
 
+gevent.config.track_greenlet_tree = False  # it costs time and memory for each connection
 config = process_config()
 configure_logging(config.log, f"cicd-manager-{config.server.port}")
 app = create_app(config)

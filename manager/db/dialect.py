@@ -5,6 +5,7 @@ Statements use `?` for values, `NOW_MS()` for the database's clock and `FOR UPDA
 """
 
 import hashlib
+import select
 import sqlite3
 import ssl
 import time
@@ -18,6 +19,7 @@ from typing import Any
 
 import pymysql
 from gevent.lock import Semaphore
+from gevent.monkey import get_original
 from pymysql.constants import CLIENT, CR, ER, FIELD_TYPE
 from pymysql.converters import conversions
 
@@ -26,6 +28,8 @@ from manager.threads import in_thread
 
 LOCK_WAIT_SECONDS = 5
 _LONGEST_STATEMENT_SECONDS = 3600
+_TRUSTED_SECONDS = 0.5
+_unpatched_poll = get_original("select", "poll")
 
 
 class Fault(Enum):
@@ -148,6 +152,18 @@ def _to_sqlite(sql: str) -> str:
 
 
 class _MysqlConnection(pymysql.Connection):
+    _checked_at = 0.0
+
+    def ping(self, reconnect: bool = False) -> None:
+        """One in constant use needs no round trip each time: if the server has closed it, its socket is readable."""
+        if self.open and time.monotonic() - self._checked_at < _TRUSTED_SECONDS:
+            watch = _unpatched_poll()
+            watch.register(self._sock, select.POLLIN)  # type: ignore[attr-defined]
+            if not watch.poll(0):
+                return
+        super().ping(reconnect)
+        self._checked_at = time.monotonic()
+
     def _create_ssl_ctx(self, sslp: Any) -> ssl.SSLContext:
         return _shared_tls_context()
 
