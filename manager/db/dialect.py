@@ -154,7 +154,7 @@ def _to_sqlite(sql: str) -> str:
 class _MysqlConnection(pymysql.Connection):
     _checked_at = 0.0
 
-    def ping(self, reconnect: bool = False) -> None:
+    def ping(self, reconnect: Any = False) -> None:
         """One in constant use needs no round trip each time: if the server has closed it, its socket is readable."""
         if self.open and time.monotonic() - self._checked_at < _TRUSTED_SECONDS:
             watch = _unpatched_poll()
