@@ -91,6 +91,8 @@ class Wiki:
         except requests.RequestException as error:
             cause = describe_failure(self._base, error).partition(": ")[2]
             raise WikiDown(f"Cannot {purpose}: {cause}. Check patrol.wiki.url.") from None
+        except OSError as error:  # as requests reports a CA file that is missing
+            raise WikiDown(f"Cannot {purpose}: {error}. Check patrol.wiki.caFile.") from None
         status = response.status_code
         if status in expected:
             return status, reply

@@ -96,16 +96,18 @@ def _table_rows(lines: list[bytes]) -> tuple[list[int], int | None]:
 
 
 def merge_rows(page: bytes, ours: Mapping[Key, bytes | None]) -> bytes:
-    """Replaces or adds our rows, removes those that are None, and changes no other line."""
+    """Replaces or adds our rows, removes those that are None, and changes no other line. A repeat is a person's."""
     lines = page.split(b"\n")  # a line keeps its \r
     rows, end = _table_rows(lines)
     missing = {key: row for key, row in ours.items() if row}
     merged: list[bytes | None] = [*lines]
+    unseen = set(ours)
     for number in rows:
         cells = _cells(lines[number])
-        if len(cells) > 2 and (key := (_text_of(cells[1]), _text_of(cells[2]))) in ours:
+        if len(cells) > 2 and (key := (_text_of(cells[1]), _text_of(cells[2]))) in unseen:
+            unseen.remove(key)
             row = missing.pop(key, None)
-            merged[number] = row and row + b"\r" * lines[number].endswith(b"\r")
+            merged[number] = row and row + _after_our_cells(lines[number])
     added = [missing[key] for key in sorted(missing)]
     carriage = b"\r" * lines[0].endswith(b"\r")
     if added and end is not None:
@@ -114,6 +116,12 @@ def merge_rows(page: bytes, ours: Mapping[Key, bytes | None]) -> bytes:
     if not added or end is not None:
         return text
     return appended(text, b"".join(row + carriage + b"\n" for row in _HEADER + added))
+
+
+def _after_our_cells(line: bytes) -> bytes:
+    """Any columns that a person has added, and the line's end."""
+    parts = re.split(rb"(?<!\\)\|", line, maxsplit=len(_COLUMNS) + 1)
+    return parts[-1] if len(parts) > len(_COLUMNS) + 1 else b"\r" * line.endswith(b"\r")
 
 
 def appended(page: bytes, block: bytes) -> bytes:

@@ -15,6 +15,7 @@ DIRECTORY = "MONITOR_CONTENTS"
 PAGE_PREFIX = "MONITOR_"
 KEPT_SECTIONS = 200
 MAX_KEPT_CHANGES = 2000
+_KEEP_DESERTED_MS = 86_400_000
 
 Found = Literal["fresh", "stale", "missing", "failed"]
 
@@ -114,8 +115,9 @@ def list_pages(db: Reader, host: str, troubled: bool, limit: int, offset: int) -
     return pages, int(db.value(f"SELECT COUNT(*) FROM patrol_page {where}", host))
 
 
-def find_deserted_page(db: Reader, updated_before: int) -> Page | None:
-    return db.record(Page, f"{SELECT_PAGES} WHERE updated_at < ? AND NOT {HAS_PART} LIMIT 1", updated_before)
+def deserted_pages(db: Reader) -> list[Page]:
+    sql = f"{SELECT_PAGES} WHERE updated_at < NOW_MS() - ? AND NOT {HAS_PART} LIMIT 100"
+    return db.records(Page, sql, _KEEP_DESERTED_MS)
 
 
 def remove_if_deserted(tx: Transaction, page: Page) -> None:

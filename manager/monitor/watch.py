@@ -16,7 +16,6 @@ SEVERAL = "{count} runners are unhealthy, and get no new work: {names}. /monitor
 
 _BATCH = 100
 _MAX_NAMED = 20
-_KEEP_DESERTED_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,10 @@ def watch_runners(leader: Services) -> bool:
         return True
     if db.read(_is_alert_due, now, leader.config.patrol.period):
         db.write(_alert)
-    if page := db.read(store.find_deserted_page, now - _KEEP_DESERTED_MS):
-        db.write(store.remove_if_deserted, page)
-    return bool(page)
+    if not leader.config.patrol.wiki:  # the mirror removes a page once it has removed its row
+        for page in db.read(store.deserted_pages):
+            db.write(store.remove_if_deserted, page)
+    return False
 
 
 def has_listened_long_enough(services: Services) -> bool:

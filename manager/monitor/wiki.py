@@ -57,7 +57,7 @@ def mirror_to_wiki(leader: Services) -> None:
 def _mirror_directory(leader: Services, wiki: Wiki) -> None:
     """The rows are made first, so that little time passes between reading the page and writing it."""
     rows: dict[markdown.Key, bytes | None] = {}
-    last_hash = ""
+    last_hash, deserted = "", leader.db.read(store.deserted_pages)
     while pages := leader.db.read(wiki_state.pages_after, last_hash, _ROWS_PER_READ):
         machines = {machine["page"]: machine for machine in leader.db.read(describe_machines, pages, leader)}
         for page in pages:
@@ -68,6 +68,8 @@ def _mirror_directory(leader: Services, wiki: Wiki) -> None:
     old = wiki.read(store.DIRECTORY)
     if content := markdown.merge_rows(old.content or b"", rows):
         wiki.write(old, content)
+    for page in deserted:
+        leader.db.write(store.remove_if_deserted, page)
 
 
 def _mirror_page(leader: Services, wiki: Wiki, page: Page) -> Page:

@@ -32,20 +32,27 @@ class Instance:
 
 
 class Uptime:
-    """Runners' silence proves nothing for a time in which we were frozen, or had no database."""
+    """Runners' silence proves nothing for a time in which we were frozen or asleep, or had no database."""
 
     def __init__(self, longest_gap_seconds: float) -> None:
         self._longest_gap = longest_gap_seconds
         self._since = self._confirmed_at = time.monotonic()
+        self._skew = _clock_skew()
 
     def restart(self) -> None:
         self._since = self._confirmed_at = time.monotonic()
 
     def confirm(self) -> None:
         self._since = time.monotonic() - self.seconds
-        self._confirmed_at = time.monotonic()
+        self._confirmed_at, self._skew = time.monotonic(), _clock_skew()
 
     @property
     def seconds(self) -> float:
         now = time.monotonic()
-        return now - self._since if now - self._confirmed_at <= self._longest_gap else 0
+        gap = max(now - self._confirmed_at, abs(_clock_skew() - self._skew))
+        return now - self._since if gap <= self._longest_gap else 0
+
+
+def _clock_skew() -> float:
+    """Changes when the clock is set, and while the host sleeps, since the monotonic clock then stands still."""
+    return time.time() - time.monotonic()

@@ -1,6 +1,7 @@
 """The gate, its alert, and the directory."""
 
 import json
+import time
 
 import pytest
 
@@ -60,6 +61,19 @@ def test_a_stale_runner_raises_one_alert_but_time_without_a_manager_or_disabled_
     assert agent.post("heartbeat", patrols=True).json == {"canceled": [], "patrolStaleSeconds": 300, "unhealthy": True}
     record(agent)
     assert health(manager, "a") == "healthy"
+
+
+def test_time_in_which_the_managers_host_slept_does_not_count(manager, monkeypatch):
+    agent = add_patrolling(manager, "a")
+    for _ in range(2):
+        record(agent)
+        pass_time(manager, 200, agent)
+    monkeypatch.setattr(time, "time", lambda wall=time.time: wall() + 3600)  # the monotonic clock stood still
+    manager.db.write(lambda tx: tx.execute("UPDATE agent SET patrol_since = patrol_since - 3600000"))
+
+    pass_time(manager, 1)
+
+    assert (health(manager, "a"), alerts(manager.db)) == ("healthy", [])
 
 
 def test_runners_that_turn_unhealthy_within_a_period_share_one_alert(manager):

@@ -87,9 +87,11 @@ def test_other_rows_and_a_persons_text_survive_byte_for_byte_and_an_odd_host_sta
     assert (len(cells), cells[2]) == (7, "cicd")
     assert html.unescape(re.fullmatch(r"<code[^>]*>([^<]*)</code>", cells[1])[1]) == ODD_HOST
 
+    pass_time(site.manager, 86_400)  # a machine is often switched off long before its runner is deleted
     site.manager.call("DELETE", f"agents/{odd.id}")
     site.mirror()
-    assert added not in site.read(DIRECTORY)
+    assert site.read(DIRECTORY).count(b"| [MONITOR_") == 1
+    assert site.manager.db.read(lambda db: db.column("SELECT host FROM patrol_page")) == ["ci-1"]
 
 
 def test_a_page_that_cannot_be_read_is_left_alone_and_shown_and_tried_again(site):
@@ -103,6 +105,7 @@ def test_a_page_that_cannot_be_read_is_left_alone_and_shown_and_tried_again(site
 
     for mistake, advice in (
         ({"token": "wrong"}, "patrol.wiki.token"),
+        ({"url": f"https://127.0.0.1:{free_port()}", "caFile": "/nowhere/ca.pem"}, "/nowhere/ca.pem"),
         ({"repo": "team/none"}, "patrol.wiki.repo"),
         ({"url": f"http://127.0.0.1:{free_port()}"}, "Connection refused"),
     ):
@@ -156,6 +159,15 @@ def test_an_edit_between_reading_and_writing_is_not_lost_in_silence(site, monkey
     monkeypatch.setattr(Wiki, "read", lambda self, title: (read(self, title), site.write(title, b"two"))[0])
 
     assert "only in its history" in site.mirror()["error"]
+
+
+def test_a_persons_own_column_and_copy_of_the_table_are_kept():
+    copy = b"\r\nAs it was in the outage:\r\n\r\n" + HEADER + b"| old | h | a | stale | | 9 | 9 |\r\n"
+    row, note = b"| new | h | a | fresh | | 0 | 0 |", b" ask \\| Ops \xff |\r\n"
+
+    merged = markdown.merge_rows(HEADER + b"| old | h | a | | | | |" + note + copy, {("h", "a"): row})
+
+    assert merged == HEADER + row + note + copy
 
 
 _LINES = st.lists(st.sampled_from([HEADER, b"\n", b"\r\n", b"| x | h | a |", b"|", b"```\n"]) | st.binary(max_size=8))
