@@ -52,9 +52,13 @@ def hash_token(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
+def _key(secret: str) -> jwt.Key:
+    return jwt.Key.from_secret(secret, "HS256")
+
+
 def issue_token(user: User, secret: str) -> str:
     claims = {"sub": str(user.id), "ver": user.token_version, "exp": int(time.time()) + LIFETIME_SECONDS}
-    return jwt.encode(claims, secret, algorithm="HS256")
+    return jwt.encode(claims, _key(secret), algorithm="HS256")
 
 
 def caller_of(db: Database, token: str, secret: str) -> Caller:
@@ -65,7 +69,7 @@ def caller_of(db: Database, token: str, secret: str) -> Caller:
 
 def _by_jwt(db: Database, token: str, secret: str) -> Caller:
     try:
-        claims = jwt.decode(token, secret, algorithms=["HS256"], options={"require": ["sub", "exp"]})
+        claims = jwt.decode(token, _key(secret), algorithms=["HS256"], options={"require": ["sub", "exp"]})
     except jwt.ExpiredSignatureError:
         raise ApiError(401, "token_expired", f"The token has expired. {_HOW}") from None
     except jwt.InvalidTokenError:

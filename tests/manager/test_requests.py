@@ -153,9 +153,9 @@ def test_what_get_returns_can_be_put_back_and_survives_renaming_a_target(manager
 def test_a_token_must_be_ours_unexpired_and_newer_than_the_password(manager):
     claims = {"sub": "1", "ver": 1, "exp": time.time() + 60}
     tokens = [
-        jwt.encode(claims, "x" * 32),
+        jwt.encode(claims, jwt.Key.from_secret("x" * 32, "HS256")),
         jwt.encode(claims, None, algorithm="none"),
-        jwt.encode(claims | {"exp": 1}, SECRETS["jwtSecret"]),
+        jwt.encode(claims | {"exp": 1}, jwt.Key.from_secret(SECRETS["jwtSecret"], "HS256")),
         "é",
     ]
     for token in tokens:
