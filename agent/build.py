@@ -15,6 +15,7 @@ from agent.steps.sequence import Product, StepSequence
 from agent.upload import upload
 from shared.host import remove_tree
 from shared.protocol import Build, RunTask, StepState
+from shared.runner.client import Refused
 from shared.runner.job import Ending, Failure, Job, JobContext
 from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import TransferProgress
@@ -49,6 +50,10 @@ class BuildJob(Job):
                     messages.append(f"Built {self._build(build, workspace, scratch).commit[:10]}.")
             if task.deploy:
                 messages.append(conduct(context, self.task_id, task.deploy, self._reporter, scratch, self._packed))
+        except Refused as refusal:
+            if not (build and refusal.code == "deploy_superseded"):
+                raise
+            messages.append(str(refusal))  # the build itself is good
         finally:
             remove_tree(scratch)
         return " ".join(messages)

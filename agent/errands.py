@@ -8,10 +8,10 @@ from agent.equipment import Equipment
 from agent.git.command import Git
 from agent.git.keys import report_key
 from agent.probes import probe_tools
+from shared.landing.kit import TOOLS
 from shared.protocol import CleanWorkspace, Probe, RotateKey
 from shared.runner.job import Context, Failure
 
-_LANDING_TOOLS = "tar gzip find grep sed mktemp mkfifo sha256sum timeout"
 _GIT_PROBE_SECONDS = 40
 _MAX_REFS = 2000  # of each kind, which keeps the answer within one request
 
@@ -38,11 +38,11 @@ def _probe_git(git: Git, url: str, wanted: str | None) -> dict[str, Any]:
 
 def _probe_ssh(command: Probe, context: Context) -> dict[str, Any]:
     shell, output = SshShell(context), bytearray()
-    script = f'uname -sm; for tool in {_LANDING_TOOLS}; do command -v "$tool" >/dev/null || echo "$tool" >&2; done'
+    script = 'uname -sm; for tool; do command -v "$tool" >/dev/null || echo "$tool" >&2; done'
     with closing(shell):
         shell.connect(command.hops, command.vault)
-        errors = shell.run(["sh", "-c", script], (), output.extend, lambda: None).split()
-    if missing := [tool for tool in _LANDING_TOOLS.split() if tool in errors]:
+        errors = shell.run(["sh", "-c", script, "sh", *TOOLS], (), output.extend, lambda: None).split()
+    if missing := [tool for tool in TOOLS if tool in errors]:
         raise Failure("tool_missing", f"The target has no {', '.join(missing)}. Install that there.")
     return {
         "message": f"Connected to {output[-200:].decode(errors='replace').strip()}, which has all that landing needs."

@@ -163,13 +163,12 @@ def reset_password(username: str) -> None:
     """Give a user a new password, and end their sign-ins. It is CICD_ADMIN_PASSWORD, or generated."""
     from manager import install
     from manager.auth import passwords
-    from manager.auth import store as users
 
     config = load_manager_config(_config_path())
     chosen = os.environ.get(install.PASSWORD_VARIABLE)
     password = install.check_password(chosen, install.PASSWORD_VARIABLE) if chosen else passwords.generate_password()
     with install.open_database(config) as db:
-        if not db.write(users.change_password, username, passwords.hash_password(password)):
+        if not db.write(install.reset_password, username, passwords.hash_password(password)):
             raise UserError(f"There is no user {username!r}. The first start creates {ADMIN}.")
     click.echo(f"The password of {username} is now {'that of ' + install.PASSWORD_VARIABLE if chosen else password}")
 
@@ -182,5 +181,5 @@ def change_jwt_secret() -> None:
 
     config = load_manager_config(_config_path())
     with install.open_database(config) as db:
-        db.write(install.adopt_jwt_secret, config.auth)
+        db.write(install.change_jwt_secret, config.auth)
     click.echo("The database now expects the new auth.jwtSecret. Give it to every instance and restart them.")

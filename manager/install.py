@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
-from manager.auth import passwords
+from manager.auth import audit, passwords
 from manager.auth import store as users
 from manager.config import ADMIN, AuthConfig, ManagerConfig
 from manager.db.database import Database, DatabaseUnavailable
@@ -33,14 +33,15 @@ def write_new_config(path: Path, port: int) -> None:
 @contextmanager
 def open_database(config: ManagerConfig) -> Iterator[Database]:
     """For commands: a migrated database."""
-    with connect(config) as db:
+    with connect(config, timeout_seconds=30) as db:  # if frozen, it must not hold the migration's lock for long
         migrate(db)
+    with connect(config) as db:
         yield db
 
 
 @contextmanager
 def connect(config: ManagerConfig, timeout_seconds: int = 86_400) -> Iterator[Database]:
-    """The database as it is, with outages reported as a message. A migration or a restore may take long."""
+    """The database as it is, with outages reported as a message. A backup or a restore may take long."""
     db = Database(config.database.url, session_timeout_seconds=timeout_seconds)
     try:
         yield db
@@ -134,3 +135,15 @@ def compare_secrets(db: Reader, auth: AuthConfig) -> None:
 def adopt_jwt_secret(tx: Transaction, auth: AuthConfig) -> None:
     tx.update("installation", 1, jwt_secret_check=digest_of(auth.jwt_secret))
     _check_secrets(tx, auth)
+
+
+def change_jwt_secret(tx: Transaction, auth: AuthConfig) -> None:
+    adopt_jwt_secret(tx, auth)
+    audit.record_command(tx, "change_jwt_secret")
+
+
+def reset_password(tx: Transaction, username: str, password_hash: str) -> bool:
+    """Returns whether there is such a user."""
+    if found := users.change_password(tx, username, password_hash):
+        audit.record_command(tx, "reset_password", username=username)
+    return found

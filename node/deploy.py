@@ -10,8 +10,9 @@ from node.config import NodeSettings
 from shared.host import remove_tree
 from shared.landing.lander import Lander
 from shared.landing.local import LocalShell
+from shared.landing.messages import CLOSING_PHASES, Archive, DeployResult, PhaseResult, RunDeploy
 from shared.processes import Stopped
-from shared.protocol import CLOSING_PHASES, Archive, DeployResult, Outcome, PhaseResult, Progress, RunDeploy
+from shared.protocol import Outcome, Progress
 from shared.runner import downloads
 from shared.runner.job import Ending, Job, JobContext
 from shared.runner.tasklog import TaskLog
@@ -40,6 +41,7 @@ class DeployJob(Job):
         self._downloads = settings.scratch / f"{_FOLDER_PREFIX}{order.task_id}-{order.release.turn}"
         self._accepted = time.monotonic()
         self._result = PhaseResult(ok=True)
+        self._is_downloading = False
 
     def perform(self, context: JobContext) -> str:
         order = self._order
@@ -68,7 +70,11 @@ class DeployJob(Job):
         return self._result.message
 
     def _fetch(self, archive: Archive) -> Path:
-        return downloads.fetch(self._context, self.task_id, archive, self._downloads, self._progress(archive))
+        self._is_downloading = True
+        try:
+            return downloads.fetch(self._context, self.task_id, archive, self._downloads, self._progress(archive))
+        finally:
+            self._is_downloading = False
 
     def _progress(self, archive: Archive) -> TransferProgress:
         def report(message: str, fraction: float) -> None:
@@ -83,7 +89,8 @@ class DeployJob(Job):
 
         def remind() -> None:
             while not done.wait(self._order.keep_alive_seconds):
-                self._context.reports.add(Progress())
+                if not self._is_downloading:  # then only bytes are progress
+                    self._context.reports.add(Progress())
 
         thread = threading.Thread(target=remind, daemon=True)
         thread.start()

@@ -3,7 +3,8 @@ from typing import Any
 
 from node.config import NodeConfig, NodeSettings
 from node.deploy import DeployJob, remove_task_folders
-from shared.protocol import Command, RunDeploy
+from shared.landing.messages import RunDeploy
+from shared.protocol import Command
 from shared.runner.role import Rejection, Role
 
 

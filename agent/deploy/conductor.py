@@ -7,8 +7,9 @@ from functools import partial
 
 from agent.deploy.targets import Target
 from agent.reporter import Reporter
+from shared.landing.messages import RelayPhase
 from shared.processes import Stopped
-from shared.protocol import Deploy, Phase, RelayPhase
+from shared.protocol import Deploy, Phase
 from shared.runner.job import Ending, Failure, ending_for
 
 _SIDE_BY_SIDE = 64

@@ -7,10 +7,11 @@ from pathlib import Path
 from agent.deploy.conductor import Conductor
 from agent.deploy.targets import Target
 from agent.reporter import Reporter
+from shared.landing.messages import Archive
 from shared.models import Message
-from shared.protocol import Archive, Deploy, FromRunner
+from shared.protocol import Deploy, FromRunner
 from shared.runner import downloads
-from shared.runner.client import Refused, retry
+from shared.runner.client import retry
 from shared.runner.job import JobContext
 from shared.runner.transfer import TransferProgress, read_blocks
 
@@ -31,12 +32,7 @@ def conduct(
 
     call = FromRunner(agent_id=context.client.agent_id)
     context.reports.wait_until_delivered()  # the manager must know the commit and the image
-    try:
-        retry(lambda: context.client.post(f"tasks/{task_id}/turn", call, Message), context.stop, note_waiting)
-    except Refused as refusal:
-        if refusal.code == "deploy_superseded":
-            return str(refusal)
-        raise
+    retry(lambda: context.client.post(f"tasks/{task_id}/turn", call, Message), context.stop, note_waiting)
     downloading = threading.Lock()
 
     def source(archive: Archive, offset: int) -> Iterable[bytes]:

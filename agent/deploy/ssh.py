@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from shared.landing.feeder import Feeder
-from shared.protocol import HostKeyReport, HostKeyVerdict, SshHop, Vault
+from shared.landing.messages import HostKeyReport, HostKeyVerdict
+from shared.protocol import SshHop, Vault
 from shared.runner.client import retry
 from shared.runner.job import Context, Failure, credential_from
 

@@ -8,8 +8,9 @@ from agent.deploy.ssh import SshShell
 from agent.reporter import Reporter
 from shared.landing.archives import Source
 from shared.landing.lander import Lander
+from shared.landing.messages import SERVICE_PHASES, Archive, PhaseResult, Relay, RelayPhase, RelayReply, RunDeploy
 from shared.processes import Stopped
-from shared.protocol import SERVICE_PHASES, Archive, DeployTarget, PhaseResult, Relay, RelayPhase, RelayReply, RunDeploy
+from shared.protocol import DeployTarget
 from shared.runner.client import Refused, retry
 from shared.runner.job import Failure, JobContext, ending_for
 from shared.runner.transfer import TransferProgress

@@ -1,5 +1,6 @@
 """The agent's SSH keys for Git. A private key never leaves this host."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -47,9 +48,7 @@ class KeyRing:
 
     def create(self, project_id: int | None) -> PublicKey:
         """Replaces any key of the scope."""
-        made = _run_keypair(self._algorithm)
-        made.check_returncode()
-        line, _, private = made.stdout.partition(b"\n")
+        line, _, private = _run_keypair(self._algorithm).partition(b"\n")
         self._public_lines[private] = line.decode()
         folder = self._folder(project_id)
         path = folder / _FILES[self._algorithm]
@@ -66,10 +65,11 @@ class KeyRing:
     def _describe(self, path: Path, project_id: int | None) -> PublicKey:
         private = path.read_bytes()
         if private not in self._public_lines:
-            if (read := _run_keypair(private=private)).returncode:
+            try:
+                self._public_lines[private] = _run_keypair(private=private).decode().strip()
+            except subprocess.CalledProcessError:
                 problem = f"{path} is not an OpenSSH key without a passphrase. Delete it to get a new one."
-                raise Failure("git_key_damaged", problem)
-            self._public_lines[private] = read.stdout.decode().strip()
+                raise Failure("git_key_damaged", problem) from None
         line = self._public_lines[private]
         comment = f"cicd-{f'project-{project_id}' if project_id else 'agent'}@{socket.gethostname()}"
         return PublicKey(
@@ -87,6 +87,9 @@ def report_key(context: Context, key: PublicKey) -> None:
     retry(lambda: context.client.post("keys", report, Message), context.stop)
 
 
-def _run_keypair(*arguments: str, private: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+def _run_keypair(*arguments: str, private: bytes = b"") -> bytes:
     command = [sys.executable, "-m", "agent.git.keypair", *arguments]
-    return subprocess.run(command, cwd=PACKAGE_ROOT, input=private, capture_output=True, start_new_session=True)
+    done = subprocess.run(
+        command, cwd=PACKAGE_ROOT, input=private, capture_output=True, start_new_session=True, check=True
+    )
+    return re.split(rb"(?m)^(?=ssh-|ecdsa-)", done.stdout)[-1]  # a sitecustomize may have printed something first

@@ -16,7 +16,6 @@ def record(
     details: dict[str, Any],
     project_id: int | None = None,
 ) -> None:
-    """With no caller, it was done by a command on the manager's host."""
     tx.insert(
         "audit_entry",
         username=caller and caller.user.username,
@@ -28,3 +27,8 @@ def record(
         details=json.dumps(details, ensure_ascii=False),
         created_at=NOW,
     )
+
+
+def record_command(tx: Transaction, /, action: str, **details: str) -> None:
+    """One that was run on the manager's host, and so has no user."""
+    record(tx, None, None, action, f"cicd-manager {action.replace('_', '-')}", details)

@@ -1,5 +1,6 @@
 """The world went on after the backup was taken. This makes the restored rows safe to work from."""
 
+from manager.auth import audit
 from manager.backup.archive import Manifest
 from manager.db.database import Database
 from manager.db.schema import Schema
@@ -23,6 +24,7 @@ def settle(db: Database, schema: Schema, manifest: Manifest) -> int:
         db.write(_cancel, task_id)
     db.write(_drop_work_in_flight)  # after the cancelling, which adds messages of its own
     db.write(record.mark_all_unknown)
+    db.write(audit.record_command, "restore")
     return len(unfinished)
 
 

@@ -27,7 +27,8 @@ def _admin_page(template: str, **values: Any) -> Response:
 
 @pages.get("/agents")
 def agents_page() -> Response:
-    agent_query, node_query = asked(Page), asked(Page, offset=request.args.get("nodeOffset", 0))
+    agent_query = asked(runners.RunnerFilter)
+    node_query = asked(runners.RunnerFilter, offset=request.args.get("nodeOffset", 0))
     return _admin_page(
         "agents",
         agent_query=agent_query,

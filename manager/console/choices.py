@@ -18,8 +18,8 @@ from manager.web.services import services
 ALL = Page(limit=1000)
 
 _LISTS: dict[str, Callable[[Page], Mapping[str, Any]]] = {
-    "agents": runners.agents.list_all,
-    "nodes": runners.nodes.list_all,
+    "agents": lambda page: runners.agents.list_all(runners.RunnerFilter(limit=page.limit)),
+    "nodes": lambda page: runners.nodes.list_all(runners.RunnerFilter(limit=page.limit)),
     "credentials": credentials.reads.list_all,
     "resources": resources.reads.list_all,
     "targets": targets.reads.list_all,

@@ -87,7 +87,7 @@ def release_before(db: Reader, environment_id: int, target_ids: list[int]) -> De
                 live = record.find_deployment(db, live.before_id)
             choices.append((entry.turn, live))
         elif live:
-            choices.append((live.origin_turn, _different_before(db, live)))
+            choices.append((live.origin_turn, record.different_before(db, live)))
     if not choices:
         return None
     newest = max(turn for turn, _ in choices)
@@ -104,18 +104,6 @@ def _deploy_of_turn(db: Reader, environment_id: int, turn: int) -> int | None:
     sql = "SELECT COALESCE(origin_id, id) FROM task WHERE environment_id = ? AND turn = ?"
     task_id: int | None = db.value(f"{sql} AND action IN ('deploy', 'undo')", environment_id, turn)
     return task_id
-
-
-def _different_before(db: Reader, live: Deployment) -> Deployment | None:
-    """Passes over the same build with the same settings, as after a canary or a repeated deploy."""
-
-    def identity(deployment: Deployment) -> tuple[int, int]:
-        return deployment.build_id, store.get_task(db, deployment.origin_task_id).revision
-
-    before = record.find_deployment(db, live.before_id)
-    while before and identity(before) == identity(live):
-        before = record.find_deployment(db, before.before_id)
-    return before
 
 
 def restart(

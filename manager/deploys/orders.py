@@ -11,8 +11,8 @@ from manager.targets.store import Target
 from manager.tasks.artifacts import archives_of, is_whole
 from manager.tasks.store import Task, get_task
 from manager.tasks.variables import task_variables
+from shared.landing.messages import Archive, RelayPhase, Release, RunDeploy
 from shared.pipeline import Landing
-from shared.protocol import Archive, RelayPhase, Release, RunDeploy
 from shared.units import MEGABYTE
 
 _NO_CREDENTIAL = "0"

@@ -5,7 +5,7 @@ from typing import Any
 
 from manager.db.session import NOW, Reader, Transaction, columns
 from manager.tasks.store import Task
-from shared.protocol import SERVICE_PHASES, PhaseResult, RelayPhase, Release
+from shared.landing.messages import SERVICE_PHASES, PhaseResult, RelayPhase, Release
 
 
 @dataclass(frozen=True)
@@ -137,3 +137,15 @@ def end_change(tx: Transaction, task: Task, target_id: int, phase: RelayPhase, r
     if is_current and phase == "revert" and task.action in ("deploy", "undo"):  # so it was never a good release
         sql = "UPDATE deployment SET was_live = 0 WHERE environment_id = ? AND target_id = ? AND origin_task_id = ?"
         tx.execute(sql, task.environment_id, target_id, task.origin_id or task.id)
+
+
+def different_before(db: Reader, live: Deployment) -> Deployment | None:
+    """Passes over the same build with the same settings, as after a canary or a repeated deploy."""
+
+    def identity(deployment: Deployment) -> tuple[int, int | None]:
+        return deployment.build_id, db.value("SELECT revision FROM task WHERE id = ?", deployment.origin_task_id)
+
+    before = find_deployment(db, live.before_id)
+    while before and identity(before) == identity(live):
+        before = find_deployment(db, before.before_id)
+    return before

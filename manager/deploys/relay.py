@@ -16,16 +16,8 @@ from manager.tasks import lifecycle, logs
 from manager.tasks.ownership import reporting_command, working_task
 from manager.tasks.store import Task, find_task, get_task
 from manager.web.services import Services
-from shared.protocol import (
-    CLOSING_PHASES,
-    SERVICE_PHASES,
-    DeployResult,
-    PhaseResult,
-    Progress,
-    Relay,
-    RelayReply,
-    Vault,
-)
+from shared.landing.messages import CLOSING_PHASES, SERVICE_PHASES, DeployResult, PhaseResult, Relay, RelayReply
+from shared.protocol import Progress, Vault
 
 _CANCELED = PhaseResult(ok=False, reason="canceled", message="Canceled.")
 # A rollback or an undo is what a sick host may need most, so those pass the patrol's gate.

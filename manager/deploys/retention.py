@@ -109,17 +109,9 @@ def _with_the_way_back(db: Reader, live: Deployment | None) -> list[Deployment]:
     """A release, the one before it, and the last other build, which is as far as a rollback from it may go."""
     if not live:
         return []
-    before = other = record.find_deployment(db, live.before_id)
-    while other and other.build_id == live.build_id:
-        if _revision(db, other) != _revision(db, live):
-            break
-        other = record.find_deployment(db, other.before_id)
-    return [each for each in (live, before, other) if each]
-
-
-def _revision(db: Reader, deployment: Deployment) -> int | None:
-    revision: int | None = db.value("SELECT revision FROM task WHERE id = ?", deployment.origin_task_id)
-    return revision
+    return [
+        each for each in (live, record.find_deployment(db, live.before_id), record.different_before(db, live)) if each
+    ]
 
 
 def _unused_revisions(db: Reader, project_id: int) -> list[int]:

@@ -21,8 +21,9 @@ from manager.tasks.ownership import own_command
 from manager.tasks.store import get_task
 from manager.web.parking import client_socket, park
 from manager.web.services import services
+from shared.landing.messages import DeployResult, HostKeyReport, HostKeyVerdict, Relay, RelayReply
 from shared.models import Message
-from shared.protocol import Cancellations, DeployResult, FromRunner, HostKeyReport, HostKeyVerdict, Relay, RelayReply
+from shared.protocol import Cancellations, FromRunner
 from shared.validation import Invalid
 
 routes = Routes("runner_deploys", "/api/agent")

@@ -6,7 +6,8 @@ from manager.runners import commands
 from manager.runners.commands import Command
 from manager.tasks import lifecycle
 from manager.tasks.store import find_task
-from shared.protocol import Outcome, PhaseResult
+from shared.landing.messages import PhaseResult
+from shared.protocol import Outcome
 
 
 def withdraw(tx: Transaction, command: Command, status: str, why: str) -> bool:

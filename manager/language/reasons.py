@@ -4,7 +4,6 @@ REASONS: dict[str, str] = {
     "canceled": "Canceled",
     "rejected": "Approval was refused",
     "superseded": "Superseded by a later deploy",
-    "deploy_superseded": "Not deployed, because of a later rollback",
     "restored": "Canceled by a restore from backup",
     "checkout_failed": "Checkout failed",
     "ref_not_found": "The branch or tag does not exist",

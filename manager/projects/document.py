@@ -127,7 +127,7 @@ class ProjectDocument(Pipeline):
     def trusts(self, ref: str | None, head: str | None) -> bool:
         """`ref` is a full name, or None for the remote's HEAD. `head` is the branch that HEAD is known to be."""
         if self.git.trusted is not None:
-            return self.git.trusted.matches(ref)
+            return self.git.trusted.matches(ref or head)
         return ref in ([self.git.default_ref] if self.git.branch else [None, head]) or bool(self.auto_environments(ref))
 
     def auto_environments(self, ref: str | None) -> list[Environment]:

@@ -1,4 +1,4 @@
-import secrets
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -97,5 +97,9 @@ def find_environment_id(db: Reader, project_id: int, name: str) -> int | None:
 
 def environment_id(tx: Transaction, project_id: int, name: str) -> int:
     """Creates the row on first use. The caller holds the project's row lock."""
-    found = find_environment_id(tx, project_id, name)
-    return found or tx.insert("environment", project_id=project_id, name=name, owner=secrets.token_hex(16))
+    if found := find_environment_id(tx, project_id, name):
+        return found
+    # Derived, so that targets know the environment again after a restore of a backup that lacks its row.
+    identity = f"{tx.value('SELECT encrypt_key_check FROM installation')} {project_id} {name}"
+    owner = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    return tx.insert("environment", project_id=project_id, name=name, owner=owner)

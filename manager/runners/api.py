@@ -12,11 +12,16 @@ from manager.runners import admin, store
 from manager.runners.view import RunnerView, describe_runners
 from manager.web.inputs import Page
 from manager.web.services import services
+from shared.models import Label
 from shared.protocol import RunnerKind
 
 routes = Routes("runners")
 
 _ONLY_SHOWN = tuple(RunnerView.__annotations__.keys() - admin.RunnerChanges.model_fields.keys())
+
+
+class RunnerFilter(Page):
+    label: Label | None = None
 
 
 class RunnerToken(TypedDict):
@@ -29,7 +34,7 @@ class CreatedRunner(RunnerView, RunnerToken):
 
 @dataclass(frozen=True)
 class RunnerReads:
-    list_all: Callable[[Page], Listing[RunnerView]]
+    list_all: Callable[[RunnerFilter], Listing[RunnerView]]
     get: Callable[[str], RunnerView]
 
 
@@ -42,8 +47,11 @@ def _add_routes(kind: RunnerKind) -> RunnerReads:
     many, one = f"/{kind}s", f"/{kind}s/<reference>"
 
     @routes.get(many, Access.ADMIN, name=f"list_{kind}s", summary=f"List the {kind}s.")
-    def list_all(query: Page) -> Listing[RunnerView]:
+    def list_all(query: RunnerFilter) -> Listing[RunnerView]:
         db = services().db
+        if query.label:
+            labelled = db.read(store.labelled_runners, kind, query.label)
+            return listing(_describe(labelled[query.offset :][: query.limit]), len(labelled))
         runners = db.read(store.list_runners, kind, query.limit, query.offset)
         return listing(_describe(runners), db.read(store.count_runners, kind))
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 
 from manager.db.references import matching
@@ -91,6 +92,11 @@ def resolve_runner(db: Reader, kind: RunnerKind, reference: str, field: str) -> 
 
 def list_runners(db: Reader, kind: RunnerKind, limit: int, offset: int) -> list[Runner]:
     return db.records(Runner, f"{_SELECT} WHERE kind = ? ORDER BY id LIMIT ? OFFSET ?", kind, limit, offset)
+
+
+def labelled_runners(db: Reader, kind: RunnerKind, label: str) -> list[Runner]:
+    sql = f"{_SELECT} WHERE kind = ? AND INSTR(labels, ?) > 0 ORDER BY id"
+    return [runner for runner in db.records(Runner, sql, kind, json.dumps(label)) if label in json.loads(runner.labels)]
 
 
 def count_runners(db: Reader, kind: RunnerKind) -> int:

@@ -6,7 +6,8 @@ from manager.credentials.store import CREDENTIALS
 from manager.db.session import Reader, Transaction
 from manager.errors import Conflict
 from manager.targets.store import TARGETS, Target
-from shared.protocol import HostKeyVerdict, SshHop
+from shared.landing.messages import HostKeyVerdict
+from shared.protocol import SshHop
 from shared.sshkeys import fingerprint
 
 MAX_HOPS = 5

@@ -35,7 +35,8 @@ def enqueue_build(
     ref = request.ref or document.git.default_ref
     ref, trusted = _trust_by_ref(project, document, ref) if request.trust_by_ref else (ref, True)
     if request.environment and document.environment(request.environment) and not trusted:
-        raise Forbidden("untrusted", f"{ref or 'HEAD'} is not in git.trusted, so it cannot be deployed.")
+        hint = f" If it is a tag, name it refs/tags/{ref}." if ref and ref != full_ref(ref) else ""
+        raise Forbidden("untrusted", f"{ref or 'HEAD'} is not in git.trusted, so it cannot be deployed.{hint}")
     return _create_build(tx, project, document, request.model_copy(update={"ref": ref}), trusted, trigger, queue_limit)
 
 

@@ -7,6 +7,7 @@ from manager.db.database import Database
 from manager.db.session import Transaction
 from manager.errors import Conflict
 from manager.projects.document import ProjectDocument
+from manager.projects.git import full_ref
 from manager.projects.store import current_document, get_project, note_remote_head
 from manager.projects.triggers import Webhook
 from manager.tasks import lifecycle, store
@@ -110,7 +111,7 @@ def apply_policy(tx: Transaction, origin: Origin, event: Event, document: Projec
     verdict = start_build(tx, origin, event, queue_limit)
     for build in older if verdict.task_id else []:
         is_a_persons_deploy = build.environment and not build.is_automatic
-        if build.ref == (event.ref or document.git.default_ref) and not is_a_persons_deploy:
+        if (build.ref and full_ref(build.ref)) == (event.ref or document.git.default_ref) and not is_a_persons_deploy:
             lifecycle.cancel_unless_deploying(tx, build.id, "a newer push")
     return verdict
 

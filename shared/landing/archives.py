@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from isal import igzip_lib
 
-from shared.protocol import Archive
+from shared.landing.messages import Archive
 from shared.runner.job import Failure
 from shared.runner.transfer import BLOCK_BYTES
 

@@ -7,9 +7,10 @@ import tarfile
 from collections.abc import Mapping
 from importlib.resources import files
 
-from shared.protocol import Release
+from shared.landing.messages import Release
 
 IMAGE_FOLDER = ".cicd-image"
+TOOLS = ("sh", "tar", "gzip", "find", "grep", "sed", "mktemp", "mkfifo", "sha256sum", "timeout")
 _SCRIPTS = ("land.sh", "hooks.sh", "stage.sh", "switch.sh")
 _HOOKS = ("prepare", "migrate", "stop", "start", "after")
 _ENGINE = 'engine=$(command -v docker || command -v podman) || { echo "This host has no docker or podman."; exit 1; }\n'

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from shared.landing.archives import Source, inflated, is_worth_sending_compressed
 from shared.landing.kit import IMAGE_FOLDER, attempt_tar
+from shared.landing.messages import SERVICE_PHASES, Archive, PhaseResult, RunDeploy
 from shared.processes import Stopped
-from shared.protocol import SERVICE_PHASES, Archive, PhaseResult, RunDeploy
 from shared.runner.job import Failure
 from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import TransferProgress, read_ahead

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
+from shared.landing.messages import Archive
 from shared.processes import Stopped
-from shared.protocol import Archive
-from shared.runner.client import Unreachable, retry
+from shared.runner.client import Refused, Unreachable, retry
 from shared.runner.job import Failure, JobContext
 from shared.runner.transfer import BLOCK_BYTES, TransferProgress, read_ahead
 
@@ -51,6 +51,10 @@ def _resuming(context: JobContext, path: str, offset: int, size: int) -> Iterato
             return next(connection)
         except Unreachable:
             connection = _from_one_connection(context, path, offset)
+            raise
+        except Refused as refusal:
+            if refusal.code == "not_found":
+                raise Failure("artifact_missing", str(refusal)) from None
             raise
 
     try:

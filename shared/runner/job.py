@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shared.errors import describe_os_error
+from shared.landing.messages import PhaseResult
 from shared.patrol.vitals import Ledger
 from shared.processes import Stopped, Supervisor
-from shared.protocol import Credential, Outcome, PhaseResult, Vault
+from shared.protocol import Credential, Outcome, Vault
 from shared.runner.client import Dismissed, ManagerClient, Refused
 from shared.runner.outbox import Stream
 
@@ -100,6 +101,8 @@ def ending_for(error: Exception) -> Ending:
         return Ending("canceled", "canceled", str(error) or "Canceled.")
     if isinstance(error, Failure):
         return Ending("failed", error.reason, str(error))
+    if isinstance(error, Refused) and error.code == "deploy_superseded":
+        return Ending("canceled", "superseded", str(error))
     if isinstance(error, Refused):
         return Ending("failed", error.code, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from shared.landing.messages import DeployResult
 from shared.models import Message
 from shared.processes import Stopped
-from shared.protocol import MAX_BATCH_BYTES, Cancellations, CaseResults, DeployResult, LogBlock, Progress, Status
+from shared.protocol import MAX_BATCH_BYTES, Cancellations, CaseResults, LogBlock, Progress, Status
 from shared.runner.client import Dismissed, ManagerClient, Refused, retry
 
 log = logging.getLogger(__name__)

@@ -76,4 +76,7 @@ def test_reset_password_works_while_the_manager_runs(start_site):
     site = start_site()
     password = run(site.manager.folder, "manager", "reset-password").stdout.split()[-1]
     assert site.request("GET", "tasks").status_code == 401
-    assert site.call("POST", "auth/login", {"username": "admin", "password": password})["token"]
+    admin = site.call("POST", "auth/login", {"username": "admin", "password": password})["token"]
+    site.http.headers["Authorization"] = f"Bearer {admin}"
+    (entry,) = site.call("GET", "audit?action=reset_password")["items"]
+    assert (entry["username"], entry["details"]) == (None, {"username": "admin"})

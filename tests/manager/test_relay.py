@@ -1,5 +1,6 @@
 import pytest
 
+from manager.projects.store import environment_id
 from manager.tasks.artifacts import remove_spent_relay_files
 from tests.support.in_process import block, refusal
 
@@ -115,3 +116,26 @@ def test_each_deploy_has_a_higher_turn_and_the_same_owner(manager, deploy):
 
     assert releases[0]["turn"] < releases[1]["turn"] < releases[2]["turn"]
     assert len({release["owner"] for release in releases}) == 1
+
+
+def test_a_stopping_agent_does_not_wait_for_a_restart_that_no_one_can_take(manager, deploy):
+    deploy.ask("start")
+    deploy.agent.finish(deploy.build)
+    task = manager.queue(environment="live")
+    deploy.agent.take()
+    deploy.agent.post("heartbeat", runningTasks=[task], stopping=True)
+    manager.call("POST", "projects/shop/environments/live/restart")
+
+    assert deploy.agent.post(f"tasks/{task}/turn").status_code == 200
+
+
+def test_an_environment_whose_row_was_lost_has_the_same_owner_again(manager):
+    project = manager.add_project()["id"]
+
+    def owner(tx, name):
+        found = tx.value("SELECT owner FROM environment WHERE id = ?", environment_id(tx, project, name))
+        tx.execute("DELETE FROM environment")
+        return found
+
+    first, other, again = (manager.db.write(owner, name) for name in ("live", "test", "live"))
+    assert first == again != other

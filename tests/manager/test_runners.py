@@ -23,6 +23,20 @@ def test_a_token_is_shown_once_and_only_its_hash_is_stored(manager):
     assert manager.call("GET", "nodes") == {"items": [], "total": 0}
 
 
+def test_a_list_is_filtered_by_a_whole_label(manager):
+    for name, labels in {"a": ["arm", "北京"], "b": ["arm64", 'x"arm'], "c": ["arm"], "d": ["ARM"]}.items():
+        manager.call("POST", "agents", {"name": name, "labels": labels})
+
+    def found(query):
+        listed = manager.call("GET", f"agents?{query}")
+        return [agent["name"] for agent in listed["items"]], listed["total"]
+
+    assert found("label=arm") == (["a", "c"], 2)
+    assert found("label=arm&offset=1&limit=1") == (["c"], 2)
+    assert found("label=北京") == (["a"], 1)
+    assert found("label=none") == ([], 0)
+
+
 def test_registration_overwrites_all_but_the_name(manager):
     agent = manager.add_runner("a")
     manager.call("PUT", "agents/a", manager.call("GET", "agents/a") | {"capacity": 9, "labels": ["edited"]})

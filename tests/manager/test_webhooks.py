@@ -236,6 +236,19 @@ def test_with_no_branch_set_the_hosts_default_branch_is_trusted(hook):
     assert hook.build({"ref": "main"}, "generic")["trusted"]
 
 
+def test_a_build_that_names_no_ref_has_the_trust_of_the_default_branch(manager):
+    hook = Hook(manager, git={"url": MAIN["url"], "trusted": {"branches": ["main"]}})
+    hook.build(push("a", "b"))
+    assert manager.task(manager.queue(hook.project["name"], trustByRef=True))["trusted"]
+
+
+def test_replace_cancels_a_build_that_named_its_branch_in_short(manager):
+    hook = Hook(manager, triggers={"webhook": {"queuePolicy": "replace"}})
+    by_hand = manager.queue(hook.project["name"], ref="main")
+    hook.build(push("a", "b"))
+    assert manager.task(by_hand)["status"] == "canceled"
+
+
 def test_skip_and_replace(manager):
     agent = manager.add_runner("a")
     replace = Hook(manager, triggers={"webhook": {"queuePolicy": "replace"}})

@@ -43,7 +43,7 @@ def shop(shared_site):
     place = {"targets": [site.target], "path": str(site.folder / site.unique("deployed"))}
     project = site.add_project(
         "head -c 300000 /dev/urandom > app",
-        name="商店 [bold] $(x)'s",
+        name="店铺 [bold] $(x)'s",
         artifacts=[{"name": "app", "path": "app"}],
         environments=[{"name": "production"} | place],
     )
@@ -128,7 +128,7 @@ def test_tab_completes_a_name_so_that_the_shell_reads_it_back(site, shop, tmp_pa
     with Terminal([require(shell, shell), option], env, columns=200) as terminal:
         terminal.type(f"{setup}; echo ready$TERM\n")
         terminal.wait_for("readydumb")
-        terminal.type("cicd status 商\t\n")
+        terminal.type("cicd status 店\t\n")
         terminal.wait_for("ENVIRONMENT|Error")
         assert "Error" not in terminal.raw
 

@@ -30,6 +30,17 @@ def test_a_quiet_hook_outlasts_the_relay_timeout(start_site):
     assert "" not in log
 
 
+def test_a_download_that_never_gets_through_ends_at_the_relay_timeout(start_site):
+    site = start_site(relayTimeoutSeconds=3)
+    site.add_runner("agent")
+    with closing(FaultyProxy(site.port)) as proxy:
+        for _ in range(100):
+            proxy.plan("bad gateway", "/archives/")
+        service = Service(site, [site.add_target(site.add_runner("node", url=proxy.url))])
+
+        site.wait(service.queue("v1"), "failed", "relay_timeout")
+
+
 def test_a_second_signal_to_the_agent_cancels_its_deploy_on_the_node(reused_site):
     site = reused_site
     agent = site.add_runner("agent")

@@ -15,8 +15,8 @@ import pytest
 
 from shared.landing.lander import Lander
 from shared.landing.local import LocalShell
+from shared.landing.messages import Archive, Release, RunDeploy
 from shared.pipeline import Landing
-from shared.protocol import Archive, Release, RunDeploy
 from shared.runner.job import Failure
 from shared.runner.tasklog import TaskLog
 from shared.runner.transfer import TransferProgress, read_blocks

@@ -24,8 +24,10 @@ async function load(box) {
   try {
     const { ok, message, branches, tags } = await ask(box);
     if (!ok) return say("failed", message);
-    const offered = "tags" in box.dataset ? [...branches, ...tags] : branches;
-    box.querySelector("datalist").replaceChildren(...offered.map(({ name }) => new Option(name)));
+    const offered = branches.map(({ name }) => name);
+    // A bare name is trusted only as a branch.
+    if ("tags" in box.dataset) offered.push(...tags.map(({ name }) => `refs/tags/${name}`));
+    box.querySelector("datalist").replaceChildren(...offered.map((name) => new Option(name)));
     say(
       "success",
       t("Connected. Branches: {branches}, tags: {tags}.", { branches: branches.length, tags: tags.length }),

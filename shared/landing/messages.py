@@ -1,0 +1,98 @@
+"""The messages of one phase of a deploy on one target."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shared.models import Count, Id, Message, Text, Word
+from shared.pipeline import Landing
+from shared.protocol import FromRunner, Note, Progress, SshHop, TaskCommand, Vault
+
+RelayPhase = Literal["upload", "deploy", "migrate", "start", "restart", "revert", "finish"]
+# These tidy up after a cancel, so a cancel does not stop them.
+CLOSING_PHASES: tuple[RelayPhase, ...] = ("revert", "finish")
+# These stop or start a service, so they change what a target runs.
+SERVICE_PHASES: tuple[RelayPhase, ...] = ("start", "restart", "revert")
+
+
+class Archive(Message):
+    seq: int  # 0 is kept for an image; artifacts count from 1 in the project's order
+    name: str
+    to: str
+    size: int
+    sha256: str
+
+
+class Release(Message):
+    """One attempt to land a build on one target."""
+
+    name: str
+    path: str
+    turn: int  # rises with each deploy to the environment; a target refuses a lower one
+    attempt: int  # the turn whose journal on the target applies: this one, or the one to undo
+    reuse: str | None = None  # a release, or `current`, to take in place of a new one if it is there
+    former_path: str | None = None  # where the target's live release is, if the path has changed
+    in_doubt: bool = False  # what the target runs is unknown
+    owner: str  # identifies the environment that the path belongs to
+    owner_label: str
+    landing: Landing
+    variables: dict[str, str]
+
+
+class RunDeploy(TaskCommand):
+    """The manager composes this from the task's snapshot. An agent chooses only target and phase."""
+
+    phase: RelayPhase
+    keep_alive_seconds: float  # how often to show that a quiet hook is still running
+    target: str
+    release: Release
+    archives: list[Archive] | None  # None if the manager no longer has them all
+
+
+class PhaseResult(Message):
+    ok: bool
+    message: Note = ""
+    reason: Annotated[str, Field(max_length=64)] | None = None
+    live: Word | None = None  # the release that the target now runs; empty for none, None if not known
+    artifacts: Annotated[list[Word], Field(max_length=1000)] | None = None
+    duration_ms: Count = 0
+
+
+class DeployResult(PhaseResult, FromRunner):
+    """A node's answer to `run_deploy`. The first one counts."""
+
+    task_id: Id
+    command_id: Id
+    phase: RelayPhase
+
+
+class Relay(FromRunner):
+    """The agent asks for one phase on one target. Asking again waits for the same command."""
+
+    target_id: Id
+    phase: RelayPhase
+    result: PhaseResult | None = None  # in place of asking: how the phase ended over SSH
+    cancel: bool = False  # the agent was told to stop on its own host
+    wait: float = Field(default=25, ge=0, le=60)
+
+
+class RelayReply(Message):
+    """A node's result or progress, or an order for the agent to carry out over SSH."""
+
+    result: PhaseResult | None = None
+    progress: Progress | None = None
+    order: RunDeploy | None = None
+    hops: list[SshHop] = []
+    vault: Vault = Field(default_factory=Vault)
+
+
+class HostKeyReport(FromRunner):
+    """Sent at first contact, and when a host shows another key. No credential has gone to it yet."""
+
+    target_id: Id
+    key: Text
+
+
+class HostKeyVerdict(Message):
+    accepted: bool
+    fingerprint: str

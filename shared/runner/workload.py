@@ -1,0 +1,133 @@
+"""The commands that a runner is given: it acknowledges each once, and then runs it."""
+
+import logging
+import threading
+from collections import deque
+
+from pydantic import ValidationError
+
+from shared.models import Message
+from shared.patrol.vitals import Ledger
+from shared.processes import Supervisor
+from shared.protocol import Ack, CancelTask, Command, CommandResult
+from shared.runner.client import Dismissed, Refused
+from shared.runner.job import Context, Errand, Job, JobContext, ending_for
+from shared.runner.life import Life
+from shared.runner.outbox import Outbox
+from shared.runner.role import Rejection, Role
+from shared.version import VERSION
+
+log = logging.getLogger(__name__)
+
+Running = list[tuple[Job, threading.Event]]  # each with what stops it
+
+
+def cancel(running: Running, task_ids: list[int]) -> None:
+    for job, stop in running:
+        if job.task_id in task_ids and job.cancelable:
+            stop.set()
+
+
+class Workload:
+    def __init__(self, role: Role, life: Life, outbox: Outbox, supervisor: Supervisor, ledger: Ledger) -> None:
+        self._role = role
+        self._life = life
+        self._outbox = outbox
+        self._client = outbox.client
+        self._supervisor = supervisor
+        self._ledger = ledger
+        self._lock = threading.Lock()
+        self._jobs: dict[int, tuple[Job, threading.Event]] = {}
+        self._done: deque[int] = deque(maxlen=1000)
+
+    def is_running(self, command_id: int) -> bool:
+        return command_id in self._jobs
+
+    def running(self) -> Running:
+        with self._lock:
+            return list(self._jobs.values())
+
+    def cancel_command(self, command_id: int, task_ids: list[int]) -> None:
+        if running := self._jobs.get(command_id):
+            cancel([running], task_ids)
+
+    def handle(self, command: Command) -> None:
+        if command.id in self._jobs or command.id in self._done:
+            return  # a repeat, offered while our acknowledgement was on its way
+        try:
+            work = self._role.accept(command)
+        except ValidationError as error:
+            self._acknowledge(command, f"This {self._role.kind} ({VERSION}) cannot read the command: {error}")
+        except Rejection as rejection:
+            self._acknowledge(command, str(rejection))
+        else:
+            if isinstance(work, Job):
+                self._start(command, work)
+            elif self._acknowledge(command):
+                self._done.append(command.id)
+                if isinstance(work, CancelTask):
+                    cancel(self.running(), [work.task_id])
+                else:
+                    self._life.spawn(lambda: self._run_errand(command, work))
+
+    def _run_errand(self, command: Command, errand: Errand) -> None:
+        """Someone is waiting for the answer, so it is not kept in the outbox."""
+        try:
+            answer = {"ok": True} | errand(Context(self._client, self._supervisor, self._life.halted, command.id))
+        except Exception as error:
+            answer = ending_for(error).as_result().model_dump(include={"ok", "reason", "message"})
+        result = CommandResult(agent_id=self._client.agent_id, result=answer)
+        try:
+            self._life.call(lambda: self._client.post(f"commands/{command.id}/result", result, Message))
+        except Refused as refusal:
+            log.warning("The answer to %s %d was refused: %s", command.type, command.id, refusal)
+
+    def _start(self, command: Command, job: Job) -> None:
+        if not job.cancelable:  # it closes the task, so the manager has given up on whatever of it still runs
+            cancel(self.running(), [job.task_id])
+        stop = threading.Event()
+        with self._lock:
+            self._jobs[command.id] = job, stop  # before the check below, so that an exit waits for it
+        if self._life.signals and (self._role.rejects_while_stopping or job.cancelable):
+            self._forget(command.id)
+            if self._role.rejects_while_stopping:
+                self._acknowledge(command, "It is shutting down.")
+            return
+        self._life.spawn(lambda: self._run_job(command, job, stop))
+
+    def _run_job(self, command: Command, job: Job, stop: threading.Event) -> None:
+        try:
+            reports = self._outbox.open(job.task_id, command.id)
+        except OSError as error:
+            self._forget(command.id)
+            self._acknowledge(command, f"It cannot write to its outbox: {error}")
+            return
+        try:
+            if self._acknowledge(command):
+                self._done.append(command.id)
+                job.run(
+                    JobContext(
+                        self._client, self._supervisor, stop, command.id, reports, self._life.halted, self._ledger
+                    )
+                )
+        finally:
+            reports.close()
+            self._forget(command.id)
+
+    def _forget(self, command_id: int) -> None:
+        with self._lock:
+            del self._jobs[command_id]
+
+    def _acknowledge(self, command: Command, rejection: str | None = None) -> bool:
+        """False if the command was withdrawn in the meantime."""
+        if rejection:
+            log.warning("Rejecting %s %d: %s", command.type, command.id, rejection)
+        ack = Ack(agent_id=self._client.agent_id, status="rejected" if rejection else "acked", message=rejection)
+        try:
+            self._life.call(lambda: self._client.post(f"commands/{command.id}/ack", ack, Message))
+        except Dismissed:
+            raise
+        except Refused as refusal:
+            log.info("Dropping %s %d: %s", command.type, command.id, refusal)
+            return False
+        return True
