@@ -21,6 +21,14 @@ _READ_BYTES = 1 << 16
 _PACKET_BYTES = 32_000
 
 
+class _QuickSocket(socket.socket):
+    """sshd holds a small packet back until the one before is acknowledged, which Linux would delay by 40 ms."""
+
+    def recv(self, size: int, flags: int = 0) -> bytes:
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return super().recv(size, flags)
+
+
 class SshShell:
     is_remote = True
 
@@ -79,6 +87,8 @@ class SshShell:
                 "direct-tcpip", (hop.host, hop.port), ("127.0.0.1", 0), timeout=_CONNECT_SECONDS
             )
         link = socket.create_connection((hop.host, hop.port), _CONNECT_SECONDS)
+        if hasattr(socket, "TCP_QUICKACK"):
+            link = _QuickSocket(fileno=link.detach())
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connects three times as fast
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # a host that vanishes leaves our keep-alives unanswered
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_SECONDS * 1000)

@@ -49,6 +49,7 @@ class Shell:
 
 def tar_over_ssh(host: SshHost, archive: Path, paths: Sequence[Path], release: str) -> None:
     ssh = ["ssh", "-F", "none", "-i", f"{host.folder}/key", "-p", str(host.port), "-o", "BatchMode=yes"]
+    ssh += ["-o", "KexAlgorithms=curve25519-sha256", "-c", "aes128-gcm@openssh.com"]  # what we use
     ssh += ["-o", f"UserKnownHostsFile={known_hosts(host)}", f"{getpass.getuser()}@127.0.0.1"]
     commands = [f"{shlex.join([*ssh, landing(path, release, 'tar -xf -')])} <{archive}" for path in paths]
     processes = [subprocess.Popen(command, shell=True) for command in commands]

@@ -44,6 +44,11 @@ def attempt_tar(release: Release, secrets: Mapping[str, str]) -> bytes:
     return buffer.getvalue()
 
 
+def needs_preparing(release: Release) -> bool:
+    landing = release.landing
+    return bool(landing.shared or landing.env_file or landing.prepare or release.variables.get("CICD_IMAGE"))
+
+
 def _kit(release: Release, secrets: Mapping[str, str]) -> dict[str, str]:
     """What stays with the release, so that it can be stopped and started as it was."""
     landing, health = release.landing, release.landing.health

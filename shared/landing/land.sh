@@ -4,7 +4,7 @@
 #   land.sh OPERATION TURN [ARGUMENT...]
 #
 # Standard output is the log. Standard error gets one line, the verdict: a code ("ok" on success),
-# the live release ("-" for none) and a message.
+# the live release ("-" for none, "?" if it was not looked at) and a message.
 #
 #   ROOT/releases/RELEASE/        the files
 #   ROOT/shared/                  kept across releases
@@ -36,9 +36,13 @@ holds_lock=''
 . "$attempt/switch.sh"
 
 verdict() {
-    live=$(live_release)
+    read_live
+    leave "$1" "${live:--}" "$2"
+}
+
+leave() {
     [ -z "$holds_lock" ] || rm -f "$state/lock"
-    printf '%s %s %.1500s\n' "$1" "${live:--}" "$2" >&9 # short enough for a pipe that is read only at the end
+    printf '%s %s %.1500s\n' "$@" >&9 # short enough for a pipe that is read only at the end
     [ "$1" = ok ]
     exit
 }
@@ -66,13 +70,21 @@ put() {
     printf '%s\n' "$2" | cat >"$1.new" && mv -f "$1.new" "$1"
 }
 
+# Starts a process only to learn why it failed.
+create() {
+    for file; do
+        true 2>/dev/null >>"$file" || must touch "$file"
+    done
+}
+
 remove() {
     rm -rf "$@" 2>/dev/null || { find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \; && rm -rf "$@"; }
 }
 
-live_release() {
-    link=$(readlink "$root/current") || return 0
-    printf '%s\n' "${link##*/}"
+# Sets $live. Under the lock only this script moves the link, so it is read once.
+read_live() {
+    live=$(readlink "$root/current")
+    live=${live##*/}
 }
 
 # A link that names its holder, so that a dead holder's lock can be taken over.
@@ -108,22 +120,33 @@ take_turn() {
     [ -n "$holds_lock" ] || lock
     check_turn
     [ "$turn" = "$highest" ] || { must ln -sfn "$turn" "$state/turn.new" && must mv -fT "$state/turn.new" "$state/turn"; }
+    read_live
 }
 
 # detached OPERATION: runs apart from the caller, so it ends properly even if the caller is killed.
 # Its output goes to a file, so that what it starts inherits no pipe.
 detached() {
     log=$attempt/output.$$
-    must touch "$log" "$log.verdict"
+    create "$log" "$log.verdict"
     exec 8<"$log"
     sh "$attempt/land.sh" "$1" "$turn" "$$" </dev/null >>"$log" 2>"$log.verdict" 8<&- 9>&- &
-    polls=0
-    while [ ! -s "$log.verdict" ] && kill -0 "$!" 2>/dev/null; do
-        if [ "$((polls += 1))" -lt 20 ]; then sleep 0.01; else cat <&8 && sleep 0.05; fi
-    done
+    worker=$!
+    pass_on_output "$worker" 9>&- &
+    wait "$worker"
+    { kill "$!" && wait "$!"; } 2>/dev/null
     cat <&8
-    read -r code _ message <"$log.verdict" || verdict unknown "The landing script was killed, or the disk is full."
-    verdict "$code" "$message"
+    read -r code live message <"$log.verdict" || verdict unknown "The landing script was killed, or the disk is full."
+    leave "$code" "$live" "$message"
+}
+
+# pass_on_output PID: a signal ends its pause at once, but lets a cat finish.
+pass_on_output() {
+    trap exit TERM
+    while kill -0 "$1" 2>/dev/null; do
+        sleep 0.05 >/dev/null 2>&1 &
+        wait "$!"
+        cat <&8
+    done
 }
 
 abort() {
@@ -148,4 +171,4 @@ switch-back) take_turn && revert "$1" ;;
 finish) take_turn && finish ;;
 *) false ;;
 esac || verdict deploy_failed "The landing operation $operation failed."
-verdict ok ''
+leave ok '?' ''

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from shared.landing.archives import Source, inflated, is_worth_sending_compressed
-from shared.landing.kit import IMAGE_FOLDER, attempt_tar
+from shared.landing.kit import IMAGE_FOLDER, attempt_tar, needs_preparing
 from shared.landing.messages import SERVICE_PHASES, Archive, PhaseResult, RunDeploy
 from shared.processes import Stopped
 from shared.runner.job import Failure
@@ -61,7 +61,7 @@ class Lander:
             result = self._unpack(archive, source, progress)
             if not result.ok:
                 return result
-        return self._operate("prepare")
+        return self._operate("prepare") if needs_preparing(self._release) else PhaseResult(ok=True)
 
     def perform(self) -> PhaseResult:
         """Any phase after staging."""
@@ -122,7 +122,7 @@ class Lander:
                 message=f"The landing script broke off. {errors}",
             )
         # After these, the link says what should be running, not what is.
-        is_known = code not in ("revert_failed", "restart_failed", "unknown")
+        is_known = live != "?" and code not in ("revert_failed", "restart_failed", "unknown")
         return PhaseResult(
             ok=code == "ok",
             reason=None if code == "ok" else "deploy_failed" if code == "unknown" else code,

@@ -5,7 +5,7 @@
 # the release named in $reuse is still here, so that there is nothing to unpack.
 open_attempt() {
     check_path
-    must mkdir -p "$root/releases" "$root/shared"
+    { [ -d "$root/releases" ] && [ -d "$root/shared" ]; } || must mkdir -p "$root/releases" "$root/shared"
     [ -d "$state" ] || must mkdir -p -m 700 "$state"
     lock
     [ -f "$state/owner" ] || must put "$state/owner" "$owner $owner_label"
@@ -13,15 +13,14 @@ open_attempt() {
     [ "$holder" = "$owner" ] || verdict path_refused "$root belongs to the environment $holder_label. Choose another \
 path or, if that environment is gone, delete $state/owner."
     take_turn
-    live=$(live_release)
     [ ! -d "$state/attempts/$turn" ] ||
         verdict path_refused "Another target of this environment has $root too. Give each a folder of its own."
     for other in "$state"/releases/*; do
         [ ! -d "$other" ] || [ -e "$other/good" ] || [ "${other##*/}" = "$live" ] || discard "${other##*/}"
     done
-    remove "$state/attempts"
-    must mkdir -p "$state/releases" "$state/attempts"
-    must cp -R "$attempt" "$state/attempts/$turn"
+    { [ -d "$state/releases" ] && [ -d "$state/attempts" ]; } || must mkdir -p "$state/releases" "$state/attempts"
+    remove "$state"/attempts/*
+    must cp -R "$attempt" "$state/attempts/$turn" # not moved: what is unpacked there must inherit the ACLs and label of ROOT
     attempt=$state/attempts/$turn
     [ "$reuse" != current ] || reuse=${live:-none}
     if [ "$reuse" = "${live:-none}" ] || { [ -e "$state/releases/$reuse/good" ] && [ -d "$root/releases/$reuse" ]; }; then
@@ -73,7 +72,7 @@ unpack() {
     if [ -n "${3:-}" ]; then
         must mkfifo "$stage.copy"
         sha256 <"$stage.copy" >"$stage.sum" &
-        complaints=$(tee "$stage.copy" 2>/dev/null | extract -z -C "$stage/$2")
+        complaints=$(tee "$stage.copy" 2>/dev/null | extract "$(inflating)" -C "$stage/$2")
         unpacked=$?
         wait
     else
@@ -85,13 +84,18 @@ unpack() {
     esac
     [ "$unpacked" = 0 ] || fail "The archive $1 could not be unpacked. $complaints"
     [ -z "${3:-}" ] || grep -q "^$3" "$stage.sum" || verdict checksum_mismatch "The archive $1 does not match its SHA-256."
-    must merge "$stage" "$root/releases/$release"
-    remove "$attempt/stage"
+    # The first archive takes the place of the empty folder.
+    mv -T "$stage" "$root/releases/$release" 2>/dev/null || { must merge "$stage" "$root/releases/$release" && remove "$stage"; }
 }
 
 # Reads its input to the end, where the hash is checked. GNU tar is faster with larger records; others ignore the variable.
 extract() {
     LC_ALL=C TAR_OPTIONS='-b 128 -B' tar -x -p -o -f - "$@" 2>&1 && cat >/dev/null
+}
+
+# An option for tar. zstd reads gzip too, twice as fast.
+inflating() {
+    case $(zstd -vV 2>/dev/null && tar --version 2>/dev/null) in *gzip*'GNU tar'*) echo -Izstd ;; *) echo -z ;; esac
 }
 
 # OpenSSL uses the processor's own instructions, and is up to six times as fast.
@@ -169,10 +173,12 @@ prune() {
 
 # A release that was started and failed stays until the next deploy, to be looked at.
 finish() {
-    remove "$attempt/stage"
+    for stage in "$attempt"/stage/*; do
+        [ ! -e "$stage" ] || remove "$stage"
+    done
     if [ -e "$attempt/previous" ]; then
-        [ "$(live_release)" != "$release" ] || [ ! -e "$state/releases/$release/good" ] || prune
-    elif [ ! -e "$state/releases/$release/good" ] && [ "$(live_release)" != "$release" ]; then
+        [ "$live" != "$release" ] || [ ! -e "$state/releases/$release/good" ] || prune
+    elif [ ! -e "$state/releases/$release/good" ] && [ "$live" != "$release" ]; then
         must discard "$release"
     fi
 }

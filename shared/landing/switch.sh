@@ -8,8 +8,8 @@ keep_output() {
 }
 
 point_current_at() {
-    [ "$(live_release)" != "$1" ] || return 0
-    problem=$(mv -fT "$attempt/link-$1" "$root/current" 2>&1)
+    [ "$live" != "$1" ] || return 0
+    problem=$(mv -fT "$attempt/link-$1" "$root/current" 2>&1) && live=$1
 }
 
 stop_release() {
@@ -27,7 +27,7 @@ bring_up() {
 switch() {
     [ ! -e "$attempt/abort" ] || verdict canceled Canceled.
     [ ! -e "$attempt/previous" ] || verdict deploy_failed "$release was switched to before."
-    previous=$(live_release)
+    previous=$live
     if [ "$previous" = "$release" ]; then
         # The link alone proves nothing: a rollback is also how people mend a service that is down.
         [ -n "$in_doubt" ] || ! wait_until_healthy "$release" 3 || verdict ok "It runs $release already."
@@ -36,7 +36,7 @@ switch() {
     # All that going back needs is made now, since it must work on a disk that has filled up meanwhile.
     must ln -sfn "releases/$release" "$attempt/link-$release"
     [ -z "$previous" ] || must ln -sfn "releases/$previous" "$attempt/link-$previous"
-    must touch "$attempt/health.log"
+    create "$attempt/health.log"
     must put "$attempt/previous" "$previous"
     ! has_hook "$release" start health after || read_profile
     keep_output "$1"
@@ -61,7 +61,7 @@ go_back() {
     read -r previous <"$attempt/previous"
     [ ! -e "$attempt/made-good" ] || rm -f "$state/releases/$release/good"
     stopped=yes
-    [ "$(live_release)" != "$release" ] || stop_release "$release" || stopped=''
+    [ "$live" != "$release" ] || stop_release "$release" || stopped=''
     has_hook "$release" stop || ! has_hook "$release" start || stopped=''
     if [ -z "$previous" ]; then
         rm -f "$root/current"
@@ -92,8 +92,8 @@ revert() {
 # Once begun it is carried through, cancel or not: stopping halfway would leave the service down.
 restart() {
     going_back=yes
-    [ "$release" = "$(live_release)" ] || verdict nothing_live "It has no live release to restart."
-    must touch "$attempt/health.log"
+    [ "$release" = "$live" ] || verdict nothing_live "It has no live release to restart."
+    create "$attempt/health.log"
     keep_output "$1"
     stop_release "$release" || true
     ! bring_up "$release" || verdict ok "It runs $release, restarted."
