@@ -57,22 +57,32 @@ class DeployJob(Job):
             lander = Lander(LocalShell(self._settings.work_dir), order, self._log, context.stop)
             if order.phase == "upload":
                 remove_task_folders(self._settings.scratch, _ABANDONED_SECONDS)
-                for archive in order.archives or []:
+                for archive in [] if order.unpacks_on_arrival else order.archives or []:
                     self._fetch(archive)
             elif order.phase == "deploy":
-                self._result = lander.stage(
-                    lambda archive, offset: read_blocks(self._fetch(archive), offset), self._progress
-                )
+                self._result = lander.stage(self._read, self._progress)
             else:
                 if order.phase == "finish":
                     remove_tree(self._downloads)
                 self._result = lander.perform()
         return self._result.message
 
+    def _read(self, archive: Archive, offset: int) -> Iterator[bytes]:
+        if not self._order.unpacks_on_arrival:
+            yield from read_blocks(self._fetch(archive), offset)
+            return
+        with self._downloading():
+            yield from self._progress(archive).counting(downloads.stream(self._context, self.task_id, archive, offset))
+
     def _fetch(self, archive: Archive) -> Path:
+        with self._downloading():
+            return downloads.fetch(self._context, self.task_id, archive, self._downloads, self._progress(archive))
+
+    @contextmanager
+    def _downloading(self) -> Iterator[None]:
         self._is_downloading = True
         try:
-            return downloads.fetch(self._context, self.task_id, archive, self._downloads, self._progress(archive))
+            yield
         finally:
             self._is_downloading = False
 

@@ -1,5 +1,6 @@
 """Composes `run_deploy` from a task's snapshot. An agent chooses only the target and the phase."""
 
+import json
 import time
 
 from manager.config import AgentConfig
@@ -27,7 +28,15 @@ def compose_order(db: Reader, task: Task, target: Target, phase: RelayPhase, con
         target=target.name,
         release=_release(db, task, target),
         archives=_archives(db, task) if phase in ("upload", "deploy") else [],
+        unpacks_on_arrival=phase in ("upload", "deploy") and _has_its_node_to_itself(db, task, target),
     )
+
+
+def _has_its_node_to_itself(db: Reader, task: Task, target: Target) -> bool:
+    if not target.node_id:
+        return False
+    of_node = db.column("SELECT id FROM target_server WHERE node_id = ?", target.node_id)
+    return set(of_node) & set(json.loads(task.target_ids)) == {target.id}
 
 
 def _snapshot(db: Reader, task: Task, target: Target) -> tuple[ProjectDocument, Environment, Placement | None]:

@@ -21,6 +21,15 @@ _DRIVERS = {"mysqlclient": "mysqldb", "PyMySQL": "pymysql"}
 _SUCCESS = 0
 
 
+def shipping_buildbots(bench: Bench, job: Job) -> dict[str, "Buildbot"]:
+    """The best block size depends on the kernel: a wrong one stalls on delayed acknowledgements."""
+    return {
+        f"{name}, {size} KiB blocks": peer
+        for size in (64, 256, 600)
+        for name, peer in buildbots(bench, [job], block_kib=size).items()
+    }
+
+
 def buildbots(bench: Bench, jobs: Sequence[Job], both_drivers: bool = False, **options: Any) -> dict[str, "Buildbot"]:
     """One for each driver that might be the better."""
     if not bench.peers:
@@ -37,9 +46,9 @@ def buildbots(bench: Bench, jobs: Sequence[Job], both_drivers: bool = False, **o
 
 class Buildbot:
     def __init__(
-        self, bench: Bench, database: str, jobs: Sequence[Job], agents: int = 1, slots: int = 1, ships: bool = False
+        self, bench: Bench, database: str, jobs: Sequence[Job], agents: int = 1, slots: int = 1, block_kib: int = 0
     ) -> None:
-        """With `ships`, each build's `blob` goes through the master to another worker, and arrives at `landed`."""
+        """With `block_kib`, each build's `blob` goes through the master to another worker, and arrives at `landed`."""
         self._bench, self._folder = bench, bench.new_folder()
         self._names = {job: f"job-{index}" for index, job in enumerate(jobs)}
         self._builds: dict[int, dict[str, Any]] = {}
@@ -51,7 +60,8 @@ class Buildbot:
             "workerPort": free_port(),
             "password": os.urandom(16).hex(),
             "agents": [f"agent-{index}" for index in range(agents)],
-            "node": "node" if ships else None,
+            "node": "node" if block_kib else None,
+            "blockBytes": block_kib * 1024,
             "slots": slots,
             "jobs": {name: {"checkout": checkout(job), "script": job.script} for job, name in self._names.items()},
         }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scripts.benchmarks import pyinfra
 from scripts.benchmarks.bench import Bench, Job, write_random
-from scripts.benchmarks.buildbot import Buildbot, buildbots
+from scripts.benchmarks.buildbot import Buildbot, shipping_buildbots
 from scripts.benchmarks.builds import build, compared
 from scripts.benchmarks.floor import FLOOR, tar_over_ssh
 from scripts.benchmarks.measure import timed
@@ -35,7 +35,7 @@ def artifact(bench: Bench) -> Iterator[Row]:
     job, size = bench.new_job(SHIP), bench.size(200, 5)
     ours = Ours(bench)
     systems: dict[str, tuple[Ours | Buildbot, Path]] = {OURS: (ours, ours.add_shipping(job))}
-    systems |= {name: (peer, peer.landed) for name, peer in buildbots(bench, [job], ships=True).items()}
+    systems |= {name: (peer, peer.landed) for name, peer in shipping_buildbots(bench, job).items()}
 
     def measure(system: Ours | Buildbot, landed: Path, made: Path) -> float:
         write_random(made, size)

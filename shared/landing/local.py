@@ -1,14 +1,17 @@
 """A shell on this host."""
 
+import fcntl
 import math
 import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from shared.landing.feeder import Feeder
 from shared.processes import Output, host_environment
+from shared.runner.transfer import BLOCK_BYTES
 
 
 class LocalShell:
@@ -32,6 +35,8 @@ class LocalShell:
         ) as process:
             assert process.stdin
             assert process.stderr
+            with suppress(OSError, AttributeError):  # a larger pipe is only faster, and only Linux has one
+                fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
             feeder = Feeder(stdin, process.stdin.write, process.stdin.close)
             output = Output(process, write)
             output.follow(threading.Event(), math.inf, tick)

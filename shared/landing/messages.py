@@ -47,6 +47,7 @@ class RunDeploy(TaskCommand):
     target: str
     release: Release
     archives: list[Archive] | None  # None if the manager no longer has them all
+    unpacks_on_arrival: bool = False  # the node has no other target in this task, so it keeps no download
 
 
 class PhaseResult(Message):

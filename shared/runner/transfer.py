@@ -21,6 +21,8 @@ def read_blocks(path: Path, offset: int = 0) -> Iterator[bytes]:
 
 def read_ahead(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Makes each block on another core while the one before it is being used."""
+    # Once glibc has freed this much, it stops giving each block's pages back to the kernel and asking for them again.
+    bytes(6 * BLOCK_BYTES)
     source = iter(blocks)
     pool = ThreadPoolExecutor(1)
     try:
