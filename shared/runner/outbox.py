@@ -25,6 +25,7 @@ _REPORT, _RESULT, _DEPLOY_RESULT = b"report", b"result", b"deploy-result"
 _BATCH_BYTES = MAX_BATCH_BYTES - 1000  # leaves room for the envelope
 # Reports that follow within this time share a request. A result never waits.
 _GATHER_SECONDS = 0.02
+_FIRST_GATHER_SECONDS = 0.25  # a task begins with a burst of small reports
 _FLUSH_SECONDS = 5
 
 
@@ -103,6 +104,7 @@ class Stream:
         self._changed = threading.Condition()
         self._writing = threading.Lock()
         self.failures = 0  # of the delivery under way
+        self._opened_at = time.monotonic()
         self._number = 0
         self._sent = 0
         self._written, self.has_result = self._recover()
@@ -171,7 +173,7 @@ class Stream:
     def _next_batch(self) -> bytes:
         with self._changed:
             self._changed.wait_for(lambda: self._sent < self._written or self._unspooled or self._closed)
-            deadline = time.monotonic() + _GATHER_SECONDS
+            deadline = max(time.monotonic() + _GATHER_SECONDS, self._opened_at + _FIRST_GATHER_SECONDS)
             while not self._is_urgent() and self._changed.wait(deadline - time.monotonic()):
                 pass
             if self._sent == self._written:
