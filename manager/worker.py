@@ -14,7 +14,7 @@ from gunicorn.workers.ggevent import GeventWorker
 DRAIN_SECONDS = 5
 STALLED_CLIENT_SECONDS = 300
 # Each takes 20 KB. Past this number, a runner connects anew for each heartbeat.
-MAX_IDLE_CONNECTIONS = 1000
+MAX_IDLE_CONNECTIONS = 200
 # Longer than our nginx config keeps an idle connection, so that no request can cross our closing it.
 _IDLE_SECONDS = 3
 _TICK_SECONDS = 0.1

@@ -40,6 +40,5 @@ def names(collection: str, *types: str) -> list[str] | None:
 
 def names_by_id(collection: str) -> dict[int, str]:
     if collection == "projects":
-        found, _ = services().db.read(projects.list_projects, guard.current_user(), ALL.limit, 0)
-        return {project.id: project.name for project in found}
+        return services().db.read(projects.names_by_id, guard.current_user(), ALL.limit)
     return {each["id"]: each["name"] for each in everything(collection)}

@@ -10,7 +10,7 @@ from manager.deploys import going_back, record
 from manager.projects.store import current_document, find_environment_id, get_project
 from manager.routes.declare import Listing, Routes, listing
 from manager.tasks.listing import MAX_MERGED_PROJECTS, newest_of_each
-from manager.tasks.store import TaskStatus, get_task
+from manager.tasks.store import TaskStatus, newest_first
 from manager.web.replies import rfc3339
 from manager.web.services import services
 
@@ -104,7 +104,6 @@ def _releases(db: Reader, project_id: int, name: str) -> list[ReleaseView]:
     previous = going_back.release_before(db, environment_id, target_ids)
     live_origins = {deployment.origin_task_id for deployment in good if deployment.id in live_ids}
     origins = {deployment.origin_task_id for deployment in [*good, previous] if deployment}
-    tasks = [get_task(db, task_id) for task_id in sorted(origins, reverse=True)]
     return [
         {
             "taskId": task.id,
@@ -115,5 +114,5 @@ def _releases(db: Reader, project_id: int, name: str) -> list[ReleaseView]:
             "live": task.id in live_origins,
             "previous": bool(previous and previous.origin_task_id == task.id),
         }
-        for task in tasks
+        for task in newest_first(db, origins)
     ]

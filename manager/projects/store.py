@@ -82,6 +82,11 @@ def count_unfinished_tasks(db: Reader, project_id: int) -> int:
     return int(db.value(sql, project_id))
 
 
+def names_by_id(db: Reader, user: User, limit: int) -> dict[int, str]:
+    sql = f"SELECT id, name FROM project WHERE name IS NOT NULL AND {granted_to(user, 'id')} ORDER BY name LIMIT ?"
+    return {row["id"]: row["name"] for row in db.rows(sql, limit)}
+
+
 def deleted_project_ids(db: Reader) -> list[int]:
     return db.column("SELECT id FROM project WHERE name IS NULL")
 

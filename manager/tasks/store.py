@@ -80,6 +80,10 @@ def get_task(db: Reader, task_id: int, lock: bool = False) -> Task:
     raise no_such_task(task_id)
 
 
+def newest_first(db: Reader, task_ids: set[int]) -> list[Task]:
+    return db.records(Task, f"{SELECT} WHERE id IN ({marks(task_ids)}) ORDER BY id DESC", *task_ids)
+
+
 def count_queued(db: Reader, project_id: int) -> int:
     return int(db.value("SELECT COUNT(*) FROM task WHERE project_id = ? AND status = 'queued'", project_id))
 
