@@ -111,6 +111,7 @@ def _runner(member: Member, current: Freshness) -> PatrolRunnerView:
 def _machine(page: Page, runners: list[PatrolRunnerView]) -> MachineView:
     runners.sort(key=lambda runner: (runner["health"] == "healthy", not runner["cause"], runner["id"]))
     worst, verdicts = runners[0], [runner["verdict"] for runner in runners if runner["verdict"]]
+    kind = f" ({worst['kind']})" * any(runner["name"] == worst["name"] for runner in runners[1:])
     return {
         "page": page.name,
         "host": page.host,
@@ -119,7 +120,7 @@ def _machine(page: Page, runners: list[PatrolRunnerView]) -> MachineView:
         "current": _worst(runner["current"] for runner in runners),
         "verdict": _worst(verdicts) if verdicts else None,
         "health": worst["health"],
-        "cause": worst["cause"] and f"{worst['name']}: {worst['cause']}",
+        "cause": worst["cause"] and f"{worst['name']}{kind}: {worst['cause']}",
         "restartDue": any(runner["restartDue"] for runner in runners),
         "lastPatrolAt": max(runner["lastPatrolAt"] or "" for runner in runners) or None,
         "lastPatrolFlagged": any(runner["lastPatrolFlagged"] for runner in runners),

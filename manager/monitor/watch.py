@@ -58,7 +58,9 @@ def _close_gates(tx: Transaction, overdue: list[Runner], cutoff: int, timeout_se
         else:
             found = "Its patrol heartbeat is missing: no round of it has been recorded."
         advice = f"`cicd-{runner.kind} patrol` on its host shows why."
-        gate.set_health(tx, runner, f"{found} {advice if runner.is_online(now, timeout_seconds) else 'It is offline.'}")
+        gate.set_health(
+            tx, runner, f"{found} {advice if runner.is_online(now, timeout_seconds) else 'It went offline.'}"
+        )
 
 
 def _is_alert_due(db: Reader, now: int, period: int) -> bool:

@@ -112,6 +112,22 @@ def test_each_kind_of_object_is_added_edited_and_deleted_in_its_dialogs(site, vi
         expect(row).to_have_count(0)
 
 
+def test_a_channel_with_no_event_ticked_is_refused_at_its_field(site, visit):
+    channel = {"name": site.unique("chat"), "type": "slack", "url": f"http://127.0.0.1:{free_port()}/hook"}
+    site.call("POST", "channels", channel)
+    project = site.add_project("true", notify=[{"channel": channel["name"], "events": ["success"]}])
+    visit.open(f"/projects/{project['id']}/settings")
+    events = visit.page.locator("fieldset[name=events]")
+
+    visit.refusals.add(400)
+    events.get_by_label("Succeeded").uncheck()
+    visit.press("Save")
+
+    expect(events).to_have_attribute("aria-invalid", "true")
+    assert site.call("GET", f"projects/{project['id']}")["notify"][0]["events"] == ["success"]
+    site.call("DELETE", f"projects/{project['id']}")
+
+
 def test_a_refresh_keeps_focus_and_selection_and_warns_when_it_is_late(site, visit):
     page = visit.page
     for name in ("row-1", "row-2"):

@@ -118,6 +118,8 @@ export function read(scope) {
     const value = valueOf(field);
     const isMissing = field.hasAttribute("aria-required") && valueAt(values, field.name) === undefined;
     if (isMissing || JSON.stringify(value) !== shown.get(field)) put(values, field.name.split("."), value);
+    // Left out, it would get its default, such as all targets: the opposite of ticking none.
+    if (field.matches("[data-kind=choices][aria-required]")) values[field.name] ??= [];
   }
   return values;
 }

@@ -32,8 +32,6 @@ async function send(form) {
   const body = readChanges(form);
   const path = interpolate(template, body, encodeURIComponent);
   for (const [, key] of template.matchAll(/\{(\w+)\}/g)) delete body[key];
-  // No `targets` would mean all of them, the opposite of ticking none.
-  for (const field of form.querySelectorAll("[data-kind=choices][aria-required]")) body[field.name] ??= [];
   const reply = await call(method, path, method === "DELETE" ? undefined : body);
   if ("go" in form.dataset) return location.assign(root + interpolate(form.dataset.go, reply, encodeURIComponent));
   const result = form.querySelector("template[data-result]");
