@@ -67,6 +67,7 @@ def heartbeat() -> Cancellations:
     canceled = []
     if not (runner := record_if_idle(Beat(credentials, call))):
         runner = sender_of(call, manager.db.read(authenticate, credentials))
+        refuse_if_client_left()  # we may have been frozen while it waited for its batch
         canceled = manager.db.write(sessions.heartbeat, runner, call, manager.config.agent)
     if not call.patrols:
         return Cancellations(canceled=canceled)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import socket
 
 import gevent
 import pytest
@@ -68,6 +69,27 @@ def test_only_a_runner_that_was_offline_wakes_the_dispatcher(manager):
         manager.pass_time(60)
         agent.heartbeat()
         assert woken.is_set()
+
+
+def test_a_heartbeat_that_froze_while_it_waited_for_its_batch_ends_no_newer_task(manager, monkeypatch):
+    agent, submit = manager.add_runner("a"), Gathering.submit
+    manager.add_project()
+    task_id = manager.queue()
+    ours, theirs = socket.socketpair()
+
+    def freeze(gathering, beat):
+        theirs.close()  # the agent gives up, and gets a quiet build from another instance
+        agent.take()
+        manager.pass_time(manager.config.agent.lost_task_seconds + 1)
+        return submit(gathering, beat)
+
+    monkeypatch.setattr(Gathering, "submit", freeze)
+    with ours:
+        call, link = {"agentId": agent.id, "runningTasks": []}, {"gunicorn.socket": ours}
+        reply = manager.request("POST", "agent/heartbeat", call, agent.headers, environ_overrides=link)
+
+    assert manager.task(task_id)["status"] == "running"
+    assert refusal(reply) == (408, "request_timeout")
 
 
 @pytest.mark.parametrize("database_url", ["mysql"], indirect=True)
