@@ -84,8 +84,10 @@ unpack() {
     esac
     [ "$unpacked" = 0 ] || fail "The archive $1 could not be unpacked. $complaints"
     [ -z "${3:-}" ] || grep -q "^$3" "$stage.sum" || verdict checksum_mismatch "The archive $1 does not match its SHA-256."
-    # The first archive takes the place of the empty folder.
-    mv -T "$stage" "$root/releases/$release" 2>/dev/null || { must merge "$stage" "$root/releases/$release" && remove "$stage"; }
+    # The first archive takes the place of the empty folder, unless that has inherited a group, which the service may need.
+    if [ -g "$root/releases/$release" ] || ! mv -T "$stage" "$root/releases/$release" 2>/dev/null; then
+        must merge "$stage" "$root/releases/$release" && remove "$stage"
+    fi
 }
 
 # Reads its input to the end, where the hash is checked. GNU tar is faster with larger records; others ignore the variable.

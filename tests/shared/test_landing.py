@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import subprocess
 import tarfile
 import threading
@@ -117,6 +118,14 @@ def test_the_target_checks_the_hash_of_what_it_was_sent(attempt, tmp_path):
         tar.add(tmp_path / "zeros", "zeros")
     assert attempt(1, archive, remote=True, sha256="0" * 64).staged.reason == "checksum_mismatch"
     assert os.listdir(tmp_path / "my app's/releases/r1") == []
+
+
+def test_a_release_inherits_the_group_that_was_set_on_the_releases_folder(attempt, tmp_path):
+    (releases := tmp_path / "my app's/releases").mkdir(parents=True)
+    releases.chmod(0o2750)
+    assert attempt(1, crafted(tmp_path, "file")).staged.ok
+    assert os.listdir(releases / "r1") == ["file"]
+    assert (releases / "r1").stat().st_mode & stat.S_ISGID
 
 
 class Teapot(BaseHTTPRequestHandler):
