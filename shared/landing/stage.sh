@@ -84,10 +84,9 @@ unpack() {
     esac
     [ "$unpacked" = 0 ] || fail "The archive $1 could not be unpacked. $complaints"
     [ -z "${3:-}" ] || grep -q "^$3" "$stage.sum" || verdict checksum_mismatch "The archive $1 does not match its SHA-256."
-    # The first archive takes the place of the empty folder, unless that has inherited a group, which the service may need.
-    if [ -g "$root/releases/$release" ] || ! mv -T "$stage" "$root/releases/$release" 2>/dev/null; then
-        must merge "$stage" "$root/releases/$release" && remove "$stage"
-    fi
+    # Not renamed into place: the release's folder must keep the group and ACLs that it has inherited.
+    must merge "$stage" "$root/releases/$release"
+    remove "$attempt/stage"
 }
 
 # Reads its input to the end, where the hash is checked. GNU tar is faster with larger records; others ignore the variable.
@@ -175,9 +174,7 @@ prune() {
 
 # A release that was started and failed stays until the next deploy, to be looked at.
 finish() {
-    for stage in "$attempt"/stage/*; do
-        [ ! -e "$stage" ] || remove "$stage"
-    done
+    [ ! -e "$attempt/stage" ] || remove "$attempt/stage"
     if [ -e "$attempt/previous" ]; then
         [ "$live" != "$release" ] || [ ! -e "$state/releases/$release/good" ] || prune
     elif [ ! -e "$state/releases/$release/good" ] && [ "$live" != "$release" ]; then
