@@ -118,7 +118,9 @@ class Conductor:
 
         for batch in reversed(self._batches()):
             if switched := [target for target in batch if target.may_have_switched]:
-                self._reporter.log.say(f"==> Going back on {_names(switched)}")
+                # One that failed has gone back by itself, and is only asked how that ended.
+                if started := [target for target in switched if self._states[target].status != "failed"]:
+                    self._reporter.log.say(f"==> Going back on {_names(started)}")
                 stuck |= _side_by_side(switched, revert)
         for target, state in self._states.items():
             if ending := stuck.get(target):

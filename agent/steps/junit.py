@@ -55,7 +55,7 @@ def send_reports(reporter: Reporter, workspace: Path, name: str, step: Step) -> 
     if batch:
         reporter.send_cases(name, batch)
     if total:
-        reporter.log.say(f"Test reports: {total:,} cases, {failed:,} failed")
+        reporter.log.say(f"Test reports: {failed:,} of {total:,} failed")
 
 
 def _cases_in(

@@ -129,6 +129,8 @@ def create(path: Path) -> Iterator[Writer]:
     """The file is private, and gets its name only once it is whole and on disk."""
     if not path.parent.is_dir():
         raise UserError(f"The folder {path.parent} does not exist.")
+    if not os.access(path.parent, os.W_OK):
+        raise UserError(f"This account may not write to the folder {path.parent}. Name another.")
     if path.exists() and not (path.is_file() and _format_of(path)):
         raise UserError(f"{path} exists and is not a backup, so it is not replaced. Name another file.")
     descriptor, draft = tempfile.mkstemp(".partial", f".{path.name[:100]}.", path.parent)

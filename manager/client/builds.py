@@ -73,7 +73,8 @@ def logs(task: str, following: bool, as_json: bool) -> None:
 def watch(task: str, as_json: bool) -> None:
     """Follow a task to its end, and exit with its outcome as `run` does."""
     connection = profile.connect()
-    exit_with(watch_to_end(connection, find_task(connection, task), as_json), as_json)
+    found = connection.call("GET", f"tasks/{find_task(connection, task)}")
+    exit_with(watch_to_end(connection, found, as_json), as_json)
 
 
 @click.command()

@@ -44,7 +44,9 @@ def _say_paused(project: str, environment: str) -> None:
     import shlex
 
     command = shlex.join(["cicd", "resume", project, environment])
-    output.say(f"Automatic deploys to {environment} are paused since a rollback. Resume them: {command}", "yellow")
+    output.say(
+        f"Automatic deploys to {environment} are paused since a rollback or a restore. Resume them: {command}", "yellow"
+    )
 
 
 def _kind(task: Json) -> str:

@@ -23,7 +23,7 @@ def watch_queued(connection: Connection, task: Json, detach: bool, as_json: bool
     if task["status"] == "waiting":
         output.notice(task["message"])
     elif not detach:
-        task = watch_to_end(connection, task["id"], as_json)
+        task = watch_to_end(connection, task, as_json)
     exit_with(task, as_json)
 
 
@@ -33,9 +33,10 @@ def exit_with(task: Json, as_json: bool) -> None:
     sys.exit(EXIT_CODES.get(task["status"], 0))
 
 
-def watch_to_end(connection: Connection, task_id: int, as_json: bool) -> Json:
+def watch_to_end(connection: Connection, task: Json, as_json: bool) -> Json:
+    task_id = task["id"]
     try:
-        task = show_log(connection, task_id, (lambda _: None) if as_json else output.print_lines)
+        task = show_log(connection, task_id, (lambda _: None) if as_json else _line_printer(task))
     except KeyboardInterrupt:
         output.notice(f"\nThe task goes on. Stop it with `cicd cancel {task_id}`.")
         sys.exit(INTERRUPTED)
@@ -46,6 +47,18 @@ def watch_to_end(connection: Connection, task_id: int, as_json: bool) -> Json:
     else:
         output.notice(f"{output.task_title(task)}: {task['status']}")
     return task
+
+
+def _line_printer(task: Json) -> Callable[[list[Json]], None]:
+    """The lines of several targets are mixed, so each names its own."""
+    targets = {target["name"] for target in task["targets"]}
+    if len(targets) < 2:
+        return output.print_lines
+
+    def named(line: Json) -> Json:
+        return {"text": f"[{line['source']}] {line['text']}"} if line["source"] in targets else line
+
+    return lambda lines: output.print_lines(list(map(named, lines)))
 
 
 def show_log(connection: Connection, task_id: int, print_lines: Callable[[list[Json]], None]) -> Json:

@@ -15,8 +15,10 @@ from manager.notifications import api as notifications
 from manager.people import audit_log, users
 from manager.resources import api as resources
 from manager.runners import api as runners
+from manager.runners.store import labels_in_use
 from manager.targets import api as targets
 from manager.web.inputs import Page
+from manager.web.services import services
 
 pages = Blueprint("console_admin", __name__)
 
@@ -35,6 +37,7 @@ def agents_page() -> Response:
         node_query=node_query,
         agents=runners.agents.list_all(agent_query),
         nodes=runners.nodes.list_all(node_query),
+        labels={label: label for label in services().db.read(labels_in_use)},
         keys_of=agent_api.list_keys,
     )
 

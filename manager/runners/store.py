@@ -99,6 +99,11 @@ def labelled_runners(db: Reader, kind: RunnerKind, label: str) -> list[Runner]:
     return [runner for runner in db.records(Runner, sql, kind, json.dumps(label)) if label in json.loads(runner.labels)]
 
 
+def labels_in_use(db: Reader) -> list[str]:
+    lists = db.column("SELECT DISTINCT labels FROM agent LIMIT 1000")
+    return sorted({label for labels in lists for label in json.loads(labels)})
+
+
 def count_runners(db: Reader, kind: RunnerKind) -> int:
     return int(db.value("SELECT COUNT(*) FROM agent WHERE kind = ?", kind))
 

@@ -67,6 +67,16 @@ def test_a_developer_sees_the_pause_after_a_rollback_but_may_not_end_it(site, tm
     assert "paused" not in site.cicd("status", name, CICD_API_TOKEN=token).stdout
 
 
+def test_the_lines_of_several_targets_name_their_own(site, tmp_path):
+    names = [site.target, site.add_target(site.node)]
+    targets = [{"target": name, "path": str(tmp_path / name)} for name in names]
+    project = site.add_project("echo built", environments=[{"name": "live", "targets": targets, "start": "echo up"}])
+
+    lines = site.cicd("run", project["name"], "-e", "live").stdout.splitlines()
+
+    assert {"built", *(f"[{name}] up" for name in names)} <= set(lines)
+
+
 def test_api_sends_a_body_and_prints_the_reply(site):
     name = site.unique("凭据")
     created = site.cicd(
