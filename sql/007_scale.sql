@@ -14,3 +14,4 @@ CREATE INDEX task_to_count ON task (counted, status, project_id, kind);
 CREATE INDEX task_by_kind ON task (kind, id);
 CREATE INDEX task_by_project_kind ON task (project_id, kind, number);
 CREATE INDEX outbox_by_outcome ON outbox_message (status, id);
+CREATE INDEX deployment_by_environment ON deployment (environment_id, was_live, id);
