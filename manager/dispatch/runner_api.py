@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import time
 
 from flask import request
@@ -80,7 +81,8 @@ def poll_commands() -> Commands | None:
     """Wait for commands. 204 means that there were none."""
     manager = services()
     credentials, call = unchecked_call(Poll)
-    deadline = time.monotonic() + (call.wait or manager.config.agent.command_wait_seconds)
+    # Without the jitter, polls that one pause has bunched together would end together for ever.
+    deadline = time.monotonic() + (call.wait or manager.config.agent.command_wait_seconds) * random.uniform(1, 1.08)
     with park(manager, runner_topic(call.agent_id), client_socket()) as parked:
         while True:
             # Each time, since a parked runner may have been disabled, superseded or given a new token.

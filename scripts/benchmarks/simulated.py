@@ -12,7 +12,7 @@ from typing import Any
 
 from shared.patrol.period import period_for
 from shared.protocol import PROTOCOL_VERSION, SESSION_HEADER, TOKEN_HEADER
-from shared.runner.client import MAX_BACKOFF_SECONDS
+from shared.runner.client import MAX_BACKOFF_SECONDS, jittered
 from shared.version import VERSION
 
 _TIMEOUT_SECONDS = 30
@@ -122,7 +122,7 @@ class Fleet:
         while True:
             await self._retry(work)
             self.calls[work.__name__] += 1
-            await asyncio.sleep(period)
+            await asyncio.sleep(jittered(period) if work.__name__ == "heartbeat" else period)
 
     async def _retry(self, work: Callable[[], Awaitable[Any]]) -> Any:
         for _ in range(_ATTEMPTS):

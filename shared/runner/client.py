@@ -58,6 +58,11 @@ def retry(
             backoff = min(backoff * 2, MAX_BACKOFF_SECONDS)
 
 
+def jittered(period: float) -> float:
+    """A little shorter. Runners that the manager has answered together would otherwise call together for ever."""
+    return period * random.uniform(0.85, 1)
+
+
 class ManagerClient:
     def __init__(self, config: ServerConfig) -> None:
         self.url = config.url.rstrip("/")

@@ -24,7 +24,7 @@ from shared.protocol import (
     Register,
     Registered,
 )
-from shared.runner.client import MAX_BACKOFF_SECONDS, ManagerClient, Refused, Unreachable
+from shared.runner.client import MAX_BACKOFF_SECONDS, ManagerClient, Refused, Unreachable, jittered
 from shared.runner.config import state_folder
 from shared.runner.life import Life
 from shared.runner.outbox import Outbox
@@ -164,7 +164,7 @@ class Daemon:
         period = min(registered.heartbeat_seconds, self._role.settings.heartbeat_seconds)
         busy_period = min(period, self._role.busy_heartbeat_seconds or period)
         last = time.monotonic()
-        while not self._life.halted.wait(busy_period):
+        while not self._life.halted.wait(jittered(busy_period)):
             if self._work.running() or time.monotonic() - last > period - busy_period / 2:
                 self._life.call(self._heartbeat)
                 last = time.monotonic()
