@@ -34,7 +34,7 @@ CASES: dict[Case, tuple[str, ...]] = {
     scale.client: (SQLITE,),
     scale.large: (SQLITE,),
     history.history: BOTH,
-    scale.fleet: (MARIADB,),
+    scale.fleet: BOTH,
 }
 NAMED = {case.__name__: case for case in CASES}
 
