@@ -14,6 +14,7 @@ Key = tuple[str, str]  # host and account
 _COLUMNS = ("Page", "Host", "Account", "Heartbeat", "Last patrol", "Backlog", "Failing")
 _HEADER = [f"| {' | '.join(_COLUMNS)} |".encode(), b"|---" * len(_COLUMNS) + b"|"]
 _PLAIN = re.compile(r"(?!www\.)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*")
+_CELL_BORDER = r"(?<!\\)\|"
 _FENCE = re.compile(rb" {0,3}(`{3,}(?!.*`)|~{3,})")
 
 
@@ -61,7 +62,7 @@ def _cells(line: bytes) -> list[str]:
     text = line.decode(errors="replace").removeprefix("\ufeff").rstrip()
     if not re.match(r" {0,3}\|", text):
         return []
-    return [cell.strip() for cell in re.split(r"(?<!\\)\|", text.strip().removesuffix("|"))[1:]]
+    return [cell.strip() for cell in re.split(_CELL_BORDER, text.strip().removesuffix("|"))[1:]]
 
 
 def _fenced(lines: list[bytes]) -> set[int]:
@@ -120,7 +121,7 @@ def merge_rows(page: bytes, ours: Mapping[Key, bytes | None]) -> bytes:
 
 def _after_our_cells(line: bytes) -> bytes:
     """Any columns that a person has added, and the line's end."""
-    parts = re.split(rb"(?<!\\)\|", line, maxsplit=len(_COLUMNS) + 1)
+    parts = re.split(_CELL_BORDER.encode(), line, maxsplit=len(_COLUMNS) + 1)
     return parts[-1] if len(parts) > len(_COLUMNS) + 1 else b"\r" * line.endswith(b"\r")
 
 
